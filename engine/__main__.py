@@ -1,0 +1,6 @@
+"""The `calluna` command."""
+
+from .cli import main
+
+if __name__ == "__main__":
+    main(prog_name="calluna")

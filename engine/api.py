@@ -1,0 +1,36 @@
+"""Each task as a plain function: options are keywords, and the result is what --json prints.
+
+>>> from engine import api
+>>> api.classify(model_file="site.calluna", image="ortho.tif", out="map.tif")
+"""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from .tasks import TASKS, Task
+from .tasks.declare import Result
+
+
+def _as_function(task: type[Task]) -> Callable[..., Result]:
+    def function(**options: Any) -> Result:
+        return task(**options).run()
+
+    function.__name__, function.__doc__ = task.name.replace("-", "_"), task.help()
+    function.__signature__ = inspect.signature(task)  # type: ignore[attr-defined]
+    return function
+
+
+_FUNCTIONS = {function.__name__: function for function in map(_as_function, TASKS)}
+
+
+def __getattr__(name: str) -> Callable[..., Result]:
+    if name not in _FUNCTIONS:
+        raise AttributeError(f"There is no task '{name}'. The tasks are {', '.join(_FUNCTIONS)}.")
+    return _FUNCTIONS[name]
+
+
+def __dir__() -> list[str]:
+    return list(_FUNCTIONS)

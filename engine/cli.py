@@ -1,0 +1,95 @@
+"""The command line, built from the task declarations."""
+
+from __future__ import annotations
+
+import json
+import os
+import signal
+import sys
+from typing import Any
+
+import click
+
+from . import __version__, progress
+from .errors import CallunaError
+from .tasks import TASKS, Kind, Parameter, Task
+from .tasks.declare import INPUTS, OUTPUTS
+
+CANCELLED = 130
+
+
+def _to_click(parameter: Parameter) -> click.Parameter:
+    if parameter.positional:
+        return click.Argument([parameter.name], required=parameter.required)
+    kind: Any = {Kind.INTEGER: int, Kind.NUMBER: float, Kind.FLAG: bool}.get(parameter.kind, str)
+    return click.Option(
+        [parameter.flag],
+        type=click.Choice(parameter.choices) if parameter.choices else kind,
+        metavar="PATH" if parameter.kind in INPUTS + OUTPUTS else None,
+        is_flag=parameter.kind is Kind.FLAG,
+        multiple=parameter.many,
+        default=parameter.default,
+        show_default=bool(parameter.default),
+        help=parameter.help
+        + " May be repeated." * parameter.many
+        + " [required]" * parameter.required,
+    )
+
+
+def command(task: type[Task]) -> click.Command:
+    def run(as_json: bool, events: bool, **options: Any) -> None:
+        _run(task, options, as_json=as_json, events=events)
+
+    extras = [
+        click.Option(
+            ["--json", "as_json"], is_flag=True, help="Print the result as one JSON object."
+        ),
+        click.Option(["--events"], is_flag=True, hidden=True),  # JSON lines, for the QGIS plugin
+    ]
+    return click.Command(
+        task.name,
+        callback=run,
+        params=[*map(_to_click, task.parameters()), *extras],
+        help=task.help(),
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    )
+
+
+def _run(task: type[Task], options: dict[str, Any], *, as_json: bool, events: bool) -> None:
+    from .listeners import Bars, JsonLines  # tqdm would double the time that --help takes
+
+    listener = JsonLines() if events else Bars()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # unwind, so that drafts are removed
+    try:
+        with progress.listening(listener):
+            result = task(**options).run()
+    except KeyboardInterrupt:
+        listener.fail("Cancelled.")
+        sys.exit(CANCELLED)
+    except CallunaError as error:
+        listener.fail(str(error))
+        sys.exit(1)
+    except OSError as error:
+        listener.fail(f"Cannot use {error.filename or 'a file'}: {error.strerror or error}.")
+        sys.exit(1)
+    if not result:  # a rank other than the first
+        return
+    if isinstance(listener, JsonLines):
+        listener.send("result", result=result)
+    else:
+        click.echo(json.dumps(result) if as_json else result["summary"])
+
+
+def _spare_idle_cores() -> None:
+    """NumPy's own threads would spin beside torch's and the reader's."""
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
+
+
+main = click.Group(
+    "calluna",
+    {task.name: command(task) for task in TASKS},
+    callback=_spare_idle_cores,
+    help="Vegetation maps from drone, hyperspectral and LiDAR imagery.",
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+click.version_option(__version__, prog_name="calluna")(main)

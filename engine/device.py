@@ -1,0 +1,64 @@
+"""Find the fastest device, and the precision that suits it."""
+
+from __future__ import annotations
+
+import ctypes
+import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+from .errors import CallunaError
+
+
+def find_device(wanted: str = "auto") -> torch.device:
+    available = {
+        "cuda": torch.cuda.is_available(),
+        "mps": torch.backends.mps.is_available(),
+        "cpu": True,
+    }
+    name = next(name for name in available if available[name]) if wanted == "auto" else wanted
+    if not available[name]:
+        raise CallunaError(
+            f"This installation of torch finds no {name.upper()} device. Leave the device on "
+            "'auto', or install a build of torch for your GPU."
+        )
+    _reuse_freed_memory()
+    return torch.device(name)
+
+
+def _reuse_freed_memory() -> None:
+    """glibc hands each large block back to the system, and faulting it in again halves our speed."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold, arena_max = -1, -3, -8
+        mallopt = ctypes.CDLL("libc.so.6").mallopt
+        mallopt(trim_threshold, 2**30)
+        mallopt(mmap_threshold, 2**29)
+        mallopt(arena_max, 1)
+
+
+def mixed_precision(device: torch.device, *, on_cpu: bool = False) -> torch.autocast:
+    """Half precision on CUDA. With `on_cpu`, also on processors that have bfloat16 built in."""
+    if device.type == "cuda":
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+        return torch.autocast("cuda", torch.bfloat16 if native else torch.float16)
+    enabled = on_cpu and device.type == "cpu" and cpu_has_bfloat16()
+    return torch.autocast("cpu", torch.bfloat16, enabled=enabled)
+
+
+def cpu_has_bfloat16() -> bool:
+    return torch.backends.cpu.get_cpu_capability() == "AVX512" and bool(
+        torch.cpu.get_capabilities().get("avx512_bf16")
+    )
+
+
+@contextmanager
+def explained_memory_errors() -> Iterator[None]:
+    try:
+        yield
+    except torch.OutOfMemoryError as error:
+        raise CallunaError(
+            "The GPU ran out of memory. Close other programs that use it, lower the batch size "
+            "or the tile size, or set the device to 'cpu'."
+        ) from error

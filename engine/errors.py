@@ -1,0 +1,16 @@
+"""The one exception that stands for a problem the user can put right."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+
+class CallunaError(Exception):
+    """Its message names the file, the cause and the remedy, and is shown without a traceback."""
+
+
+def listing(names: Iterable[object], most: int = 12) -> str:
+    """Quote the first few names for use in a message."""
+    quoted = [f"'{name}'" for name in names]
+    more = f" and {len(quoted) - most} more" if len(quoted) > most else ""
+    return ", ".join(quoted[:most]) + more if quoted else "none"

@@ -1,0 +1,1 @@
+"""Metrics, estimators, cover and reports."""

@@ -1,0 +1,116 @@
+"""Accuracy figures from a confusion matrix [true class, mapped class]."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from .tally import Tally
+
+HEADLINE = {
+    "overall_accuracy": "Overall accuracy",
+    "average_accuracy": "Average accuracy",
+    "kappa": "Kappa",
+    "macro_f1": "Macro F1",
+}
+_RESAMPLES = 1000
+_FEWEST_GROUPS = 5
+
+
+def ratio(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
+    """NaN where the bottom is zero."""
+    return np.divide(top, bottom, out=np.full(np.shape(top), np.nan), where=bottom > 0)
+
+
+def or_none(value: float) -> float | None:
+    return float(value) if np.isfinite(value) else None
+
+
+def headline(hits: np.ndarray, true: np.ndarray, mapped: np.ndarray) -> dict[str, float]:
+    """From each class's right, true and mapped amounts. Averages are over classes that occur."""
+    total, present = true.sum(), true > 0
+    agreement, chance = hits.sum() / total, (true / total) @ (mapped / total)
+    return {
+        "overall_accuracy": float(agreement),
+        "average_accuracy": float(ratio(hits, true)[present].mean()),
+        "kappa": float((agreement - chance) / (1 - chance)) if chance < 1 else 0.0,
+        "macro_f1": float(ratio(2 * hits, true + mapped)[present].mean()),
+    }
+
+
+def figures(confusion: np.ndarray, names: Sequence[str]) -> dict[str, Any]:
+    hits, true, mapped = confusion.diagonal(), confusion.sum(axis=1), confusion.sum(axis=0)
+    precision, recall, f1 = ratio(hits, mapped), ratio(hits, true), ratio(2 * hits, true + mapped)
+    return {
+        **headline(hits, true, mapped),
+        "classes": [
+            {
+                "name": name,
+                "precision": or_none(precision[k]) if true[k] else None,
+                "recall": or_none(recall[k]),
+                "f1": or_none(f1[k]) if true[k] else None,
+                "support": true[k].item(),
+            }
+            for k, name in enumerate(names)
+        ],
+        "confusion": confusion.tolist(),
+    }
+
+
+def intervals(tally: Tally) -> dict[str, list[float]] | None:
+    """95% intervals from resampling whole groups, as a polygon's pixels rise and fall together."""
+    counts = tally.counts[:, :-1]
+    scored = np.flatnonzero(counts.any(axis=1))
+    _, groups = np.unique(tally.groups[scored], return_inverse=True)
+    count = int(groups.max(initial=-1)) + 1
+    if count < _FEWEST_GROUPS:
+        return None
+    counts, is_true = counts[scored], np.eye(counts.shape[1])[tally.classes[scored]]
+    members = sparse.csr_array((np.ones(len(groups)), (groups, np.arange(len(groups)))))
+    amounts = [counts * is_true, counts.sum(axis=1, keepdims=True) * is_true, counts]
+    by_group = sparse.csr_array(members @ np.hstack(amounts)).T
+    rng = np.random.default_rng(0)
+    draws = [
+        headline(*np.split(by_group @ np.bincount(rng.integers(count, size=count), None, count), 3))
+        for _ in range(_RESAMPLES)
+    ]
+    return {key: np.percentile([d[key] for d in draws], [2.5, 97.5]).tolist() for key in HEADLINE}
+
+
+def summarise(tally: Tally, names: Sequence[str]) -> dict[str, Any] | None:
+    """None where no labelled pixel was mapped."""
+    confusion = tally.confusion
+    if not confusion.any():
+        return None
+    return {**figures(confusion, names), "intervals": intervals(tally), "unmapped": tally.unmapped}
+
+
+def calibration_error(confidence: np.ndarray, right: np.ndarray, bins: int = 15) -> float:
+    """The expected gap between confidence and accuracy, over bins of equal width."""
+    which = np.minimum((confidence * bins).astype(int), bins - 1)
+    return float(np.abs(np.bincount(which, confidence - right)).sum() / len(confidence))
+
+
+def weakest_classes(summary: dict[str, Any]) -> str:
+    """A plain sentence or two on where the map is least reliable."""
+    classes, confusion = summary["classes"], np.array(summary["confusion"])
+    scored = sorted((c["f1"], k) for k, c in enumerate(classes) if c["f1"] is not None)
+    clauses = []
+    for f1, k in scored[:2]:
+        if f1 >= 0.95:
+            break
+        missed, intruding = confusion[k].copy(), confusion[:, k].copy()
+        missed[k] = intruding[k] = 0
+        if missed.sum() >= intruding.sum():
+            cause = f"most often mistaken for {classes[missed.argmax()]['name']}"
+        else:
+            cause = f"most often mapped where there is {classes[intruding.argmax()]['name']}"
+        clauses.append(f"{classes[k]['name']} (F1 {f1:.0%}), {cause}")
+    if not clauses:
+        f1, k = scored[0]
+        return f"No class is weak: the lowest F1 is {f1:.0%}, for {classes[k]['name']}."
+    subject = "classes are" if len(clauses) > 1 else "class is"
+    return f"The weakest {subject} {', and '.join(clauses)}."

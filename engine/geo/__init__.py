@@ -1,0 +1,1 @@
+"""Aligned raster stacks, labels, tiling and map writing."""

@@ -1,0 +1,151 @@
+"""Pixel grids, and boxes of pixels on them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pyproj
+import shapely
+from affine import Affine
+from rasterio.crs import CRS
+from rasterio.windows import Window
+
+GEOD = pyproj.Geod(ellps="WGS84")
+
+
+class Box(NamedTuple):
+    """Rows `top` to `bottom` and columns `left` to `right`, ends excluded. May overhang a grid."""
+
+    top: int
+    left: int
+    bottom: int
+    right: int
+
+    @classmethod
+    def around(cls, shapes: np.ndarray | shapely.Geometry) -> Box:
+        """The smallest box that holds shapes given in pixel coordinates."""
+        left, top, right, bottom = shapely.total_bounds(shapes).round(6)
+        return cls(math.floor(top), math.floor(left), math.ceil(bottom), math.ceil(right))
+
+    @classmethod
+    def of_mask(cls, mask: np.ndarray) -> Box:
+        rows, columns = np.flatnonzero(mask.any(axis=1)), np.flatnonzero(mask.any(axis=0))
+        return cls(int(rows[0]), int(columns[0]), int(rows[-1]) + 1, int(columns[-1]) + 1)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.bottom - self.top, self.right - self.left
+
+    @property
+    def empty(self) -> bool:
+        return min(self.shape) <= 0
+
+    @property
+    def slices(self) -> tuple[slice, slice]:
+        return slice(self.top, self.bottom), slice(self.left, self.right)
+
+    @property
+    def window(self) -> Window:
+        return Window(self.left, self.top, self.shape[1], self.shape[0])
+
+    @property
+    def polygon(self) -> shapely.Polygon:
+        return shapely.box(self.left, self.top, self.right, self.bottom)
+
+    def grown(self, margin: int) -> Box:
+        return Box(self.top - margin, self.left - margin, self.bottom + margin, self.right + margin)
+
+    def moved(self, down: int, across: int) -> Box:
+        return Box(self.top + down, self.left + across, self.bottom + down, self.right + across)
+
+    def within(self, outer: Box) -> Box:
+        """This box, counted from the corner of `outer`."""
+        return self.moved(-outer.top, -outer.left)
+
+    def clipped(self, other: Box) -> Box:
+        return Box(*map(max, self[:2], other[:2]), *map(min, self[2:], other[2:]))
+
+    def in_cells(self, cell: int) -> Box:
+        """The cells of `cell` pixels that this box touches."""
+        return Box(
+            self.top // cell, self.left // cell, -(-self.bottom // cell), -(-self.right // cell)
+        )
+
+    def in_pixels(self, cell: int) -> Box:
+        return Box(*(edge * cell for edge in self))
+
+    def snapped(self, step: int) -> Box:
+        return self.in_cells(step).in_pixels(step)
+
+    def tiles(self, side: int) -> Iterator[Box]:
+        """Cut along the multiples of `side`, row by row."""
+        outer = self.snapped(side)
+        for top in range(outer.top, outer.bottom, side):
+            for left in range(outer.left, outer.right, side):
+                yield Box(top, left, top + side, left + side).clipped(self)
+
+
+@dataclass(frozen=True)
+class Grid:
+    crs: CRS | None
+    transform: Affine
+    height: int
+    width: int
+
+    @property
+    def box(self) -> Box:
+        return Box(0, 0, self.height, self.width)
+
+    @property
+    def on_earth(self) -> bool:
+        return self.crs is not None and (self.crs.is_geographic or self.crs.is_projected)
+
+    @property
+    def pixel_metres(self) -> tuple[float, float] | None:
+        """A central pixel's width and height on the ground, whatever the CRS's units."""
+        if not self.on_earth:
+            return None
+        x, y = self.width / 2, self.height / 2
+        corners = self.to_world(shapely.points([(x, y), (x + 1, y), (x, y + 1)]))
+        lon, lat = shapely.get_coordinates(reproject(corners, self.crs, "EPSG:4326")).T
+        width, height = (GEOD.inv(lon[0], lat[0], lon[i], lat[i])[2] for i in (1, 2))
+        return (width, height) if math.isfinite(width * height) else None
+
+    def scaled(self, across: float, down: float) -> Grid:
+        """The grid over the same extent whose pixels are this many times as wide and high."""
+        height, width = (
+            max(1, math.ceil(round(size, 6))) for size in (self.height / down, self.width / across)
+        )
+        return Grid(self.crs, self.transform @ Affine.scale(across, down), height, width)
+
+    def cropped(self, box: Box) -> Grid:
+        return Grid(self.crs, self.transform @ Affine.translation(box.left, box.top), *box.shape)
+
+    def same_pixels(self, other: Grid) -> bool:
+        drift = ~self.transform @ other.transform
+        corners = [(0, 0), (self.width, 0), (0, self.height)]
+        return self.crs == other.crs and all(math.dist(drift @ c, c) < 1e-3 for c in corners)
+
+    def to_pixels(self, shapes: np.ndarray, crs: CRS | str | None) -> np.ndarray:
+        """Move shapes from `crs` to this grid's (column, row) coordinates."""
+        return apply_affine(reproject(shapes, crs, self.crs), ~self.transform)
+
+    def to_world(self, shapes: np.ndarray) -> np.ndarray:
+        return apply_affine(shapes, self.transform)
+
+
+def apply_affine(shapes: np.ndarray, affine: Affine) -> np.ndarray:
+    matrix = np.array([[affine.a, affine.d], [affine.b, affine.e]])
+    return shapely.transform(shapes, lambda xy: xy @ matrix + (affine.c, affine.f))
+
+
+def reproject(shapes: np.ndarray, source: CRS | str | None, target: CRS | str | None) -> np.ndarray:
+    """Shapes without a CRS on either side are taken to be in the right one already."""
+    if source is None or target is None or source == target:
+        return shapes
+    transformer = pyproj.Transformer.from_crs(source, target, always_xy=True)
+    return shapely.transform(shapes, transformer.transform, interleaved=False)

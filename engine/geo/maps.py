@@ -1,0 +1,179 @@
+"""Write class maps and their companion rasters, and read class maps back."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from xml.etree.ElementTree import Element, ElementTree, SubElement  # nosec B405: writes only
+
+import numpy as np
+import rasterio
+import rasterio.shutil
+import rasterio.warp
+from rasterio.io import DatasetReader, DatasetWriter
+
+from ..errors import CallunaError
+from ..legend import Legend, make_legend, rgb
+from ..limits import MAX_CLASSES
+from .grid import Box, Grid
+from .patch import UNKNOWN
+from .raster import grid_of, open_dataset, reading
+
+CELL_TAG = "CALLUNA_CELL_PIXELS"
+
+
+@dataclass(frozen=True)
+class Band:
+    """What a one-band output holds."""
+
+    description: str
+    dtype: str = "float32"
+    nodata: float = -1
+    legend: Legend | None = None
+
+    @classmethod
+    def of_classes(cls, legend: Legend) -> Band:
+        return cls("class", legend.dtype, legend.nodata, legend)
+
+
+@contextmanager
+def write_band(
+    path: Path, band: Band, grid: Grid, final: Grid, tags: Mapping[str, str]
+) -> Iterator[DatasetWriter]:
+    """Take windows on `grid`, then save them on `final`, tiled and compressed, with overviews.
+
+    `path` is a draft: scratch files go beside it.
+    """
+    scratch = path.with_name(f"cells-{path.name}")
+    with _create(scratch, band, grid, tags) as dataset:
+        yield dataset
+    if not grid.same_pixels(final):
+        cells, scratch = scratch, path.with_name(f"regridded-{path.name}")
+        with rasterio.open(cells) as source, _create(scratch, band, final, tags) as target:
+            rasterio.warp.reproject(rasterio.band(source, 1), rasterio.band(target, 1))
+    rasterio.shutil.copy(
+        scratch,
+        path,
+        driver="COG",
+        compress="deflate",
+        level=4,
+        predictor="no" if band.legend else "yes",
+        blocksize=256,
+        overview_resampling="nearest" if band.legend else "average",
+        overview_count=max(1, (max(final.height, final.width) // 256).bit_length()),
+        bigtiff="if_safer",
+    )
+    if band.legend:
+        _write_attribute_table(Path(f"{path}.aux.xml"), band.legend)
+
+
+def _create(path: Path, band: Band, grid: Grid, tags: Mapping[str, str]) -> DatasetWriter:
+    dataset = rasterio.open(
+        path,
+        "w",
+        driver="GTiff",
+        count=1,
+        dtype=band.dtype,
+        nodata=band.nodata,
+        crs=grid.crs,
+        transform=grid.transform,
+        height=grid.height,
+        width=grid.width,
+        tiled=True,
+        compress="zstd",
+        zstd_level=1,
+        sparse_ok=True,
+        bigtiff="yes",
+    )
+    dataset.update_tags(**tags)
+    dataset.set_band_description(1, band.description)
+    if legend := band.legend:
+        colours = {c: (*rgb(h), 255) for c, h in zip(legend.codes, legend.colours, strict=True)}
+        dataset.write_colormap(1, {legend.nodata: (0, 0, 0, 0), **colours})
+        names = zip(legend.codes, legend.names, strict=True)
+        dataset.update_tags(1, **{f"CLASS_{code}": name for code, name in names})
+    return dataset
+
+
+def _write_attribute_table(path: Path, legend: Legend) -> None:
+    """QGIS and ArcGIS take a raster's legend from this side file."""
+    root = Element("PAMDataset")
+    band = SubElement(root, "PAMRasterBand", band="1")
+    table = SubElement(band, "GDALRasterAttributeTable", tableType="thematic")
+    # The numbers are GDAL's codes for a column's type and use.
+    columns = [("Value", 0, 5), ("Class", 2, 2), ("Red", 0, 6), ("Green", 0, 7), ("Blue", 0, 8)]
+    for index, column in enumerate(columns):
+        definition = SubElement(table, "FieldDefn", index=str(index))
+        for tag, value in zip(("Name", "Type", "Usage"), column, strict=True):
+            SubElement(definition, tag).text = str(value)
+    for index, name in enumerate(legend.names):
+        row = SubElement(table, "Row", index=str(index))
+        for value in (legend.codes[index], name, *rgb(legend.colours[index])):
+            SubElement(row, "F").text = str(value)
+    ElementTree(root).write(path, encoding="utf-8")
+
+
+def stated_classes(dataset: DatasetReader) -> dict[int, str]:
+    matches = ((re.fullmatch(r"CLASS_(\d+)", key), name) for key, name in dataset.tags(1).items())
+    return {int(match[1]): name for match, name in matches if match}
+
+
+def stated_colours(dataset: DatasetReader, names: Mapping[int, str]) -> dict[str, str]:
+    try:
+        table = dataset.colormap(1)
+    except ValueError:
+        return {}
+    return {name: "#" + bytes(table[c][:3]).hex() for c, name in names.items() if c in table}
+
+
+class ClassMap:
+    """A class map on disk: Calluna's own, or any one-band raster of whole numbers."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.dataset = dataset = open_dataset(path)
+        if dataset.count != 1 or np.dtype(dataset.dtypes[0]).kind not in "ui":
+            raise CallunaError(
+                f"{path} is not a class map: it has {dataset.count} band(s) of "
+                f"{dataset.dtypes[0]}. Give the map that Classify wrote."
+            )
+        self.grid = grid_of(dataset)
+        self.cell_pixels = int(dataset.tags().get(CELL_TAG, 1))
+        names = stated_classes(dataset) or {code: str(code) for code in self._codes_present()}
+        if not names:
+            raise CallunaError(f"{path} has no mapped cell. Classify an image with data.")
+        codes = {name: code for code, name in names.items()}
+        self.legend = make_legend(list(codes), path, codes, stated_colours(dataset, names))
+        self._index = np.full(2**16, UNKNOWN, np.int16)
+        self._index[list(self.legend.codes)] = np.arange(len(self.legend))
+
+    def __enter__(self) -> ClassMap:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.dataset.close()
+
+    def _codes_present(self) -> list[int]:
+        codes: set[int] = set()
+        for box in self.grid.box.tiles(2048):
+            with reading(self.path):
+                values = self.dataset.read(1, window=box.window, masked=True)
+            codes.update(np.unique(values.compressed()).tolist())
+            if len(codes) > MAX_CLASSES:
+                break
+        return sorted(codes)
+
+    def read(self, box: Box) -> np.ndarray:
+        """Class indexes, UNKNOWN where nothing is mapped."""
+        classes = np.full(box.shape, UNKNOWN, np.int16)
+        inside = box.clipped(self.grid.box)
+        if not inside.empty:
+            with reading(self.path):
+                codes = self.dataset.read(1, window=inside.window, masked=True)
+            found = self._index[codes.data.astype(np.uint16)]
+            found[np.ma.getmaskarray(codes)] = UNKNOWN
+            classes[inside.within(box).slices] = found
+        return classes

@@ -1,0 +1,266 @@
+"""One raster file, read in windows on any grid, with every kind of missing data as one mask."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+
+import cv2
+import numpy as np
+import rasterio
+from affine import Affine
+from rasterio.crs import CRS
+from rasterio.enums import ColorInterp, MaskFlags, Resampling
+from rasterio.errors import NotGeoreferencedWarning, RasterioError
+from rasterio.io import DatasetReader
+from rasterio.vrt import WarpedVRT
+
+from ..errors import CallunaError, listing
+from ..limits import MAX_BANDS
+from . import bands
+from .grid import Box, Grid
+
+warnings.filterwarnings("ignore", category=NotGeoreferencedWarning)
+
+_ENVI_ENDINGS = ("", ".img", ".dat", ".bsq", ".bil", ".bip", ".raw", ".bin", ".envi")
+# The warper needs some CRS even where both sides have none.
+_STAND_IN_CRS = CRS.from_epsg(3857)
+# No sensor measures this low, so it marks a gap whether or not the file says so.
+_LOWEST_MEASURED = -9998
+
+
+def open_dataset(path: Path) -> DatasetReader:
+    """Open a raster, given its data file or its ENVI header."""
+    if path.suffix.lower() == ".hdr":
+        beside = (Path(f"{path.with_suffix('')}{ending}") for ending in _ENVI_ENDINGS)
+        data = next((file for file in beside if file.is_file()), None)
+        if data is None:
+            raise CallunaError(f"{path} has no data file beside it. Keep the two in one folder.")
+        path = data
+    try:
+        dataset = rasterio.open(path)
+    except RasterioError as error:
+        raise CallunaError(
+            f"Cannot open {path} as a raster ({error}). Check that the file is whole, or export "
+            "it as a GeoTIFF."
+        ) from error
+    if dataset.count == 0:
+        raise CallunaError(
+            f"{path} holds several rasters ({listing(dataset.subdatasets, 3)}). Export the one "
+            "you want as a GeoTIFF or VRT."
+        )
+    if dataset.driver == "ENVI":
+        _require_whole_cube(path, dataset)
+    return dataset
+
+
+def _require_whole_cube(path: Path, dataset: DatasetReader) -> None:
+    """GDAL reads the missing end of an ENVI file as zeros."""
+    needed = dataset.count * math.prod(dataset.shape) * np.dtype(dataset.dtypes[0]).itemsize
+    if path.stat().st_size < needed and "file_compression" not in dataset.tags(ns="ENVI"):
+        raise CallunaError(
+            f"{path} is cut off: it has {path.stat().st_size:,} of {needed:,} bytes. Copy it again."
+        )
+
+
+def grid_of(dataset: DatasetReader) -> Grid:
+    return Grid(dataset.crs or None, dataset.transform, dataset.height, dataset.width)
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except RasterioError as error:
+        raise CallunaError(
+            f"Cannot read part of {path} ({error.__cause__ or error}). The file is damaged or "
+            "cut off: copy or export it again."
+        ) from error
+
+
+class Raster:
+    """Values come as uint8 where the file has plain bytes, and otherwise as float32.
+
+    A float value is NaN where one band lacks data at a pixel that others cover.
+    """
+
+    def __init__(self, path: Path, *, is_image: bool = True) -> None:
+        self.path = path
+        self.dataset = dataset = open_dataset(path)
+        if dataset.count > MAX_BANDS:
+            raise CallunaError(
+                f"{path} has {dataset.count:,} bands; the limit is {MAX_BANDS:,}. Export a subset."
+            )
+        if ColorInterp.palette in dataset.colorinterp:
+            raise CallunaError(
+                f"{path} holds palette numbers, not measurements. If it is a picture, expand it "
+                "to RGB (Raster > Conversion > PCT to RGB)."
+            )
+        self.grid = grid_of(dataset)
+        self._is_image = is_image
+        self._alpha = self._find_alpha()
+        self._has_mask = MaskFlags.per_dataset in dataset.mask_flag_enums[0] and (
+            MaskFlags.alpha not in dataset.mask_flag_enums[0]
+        )
+        self.indexes = bands.in_colour_order(
+            dataset, [index for index in dataset.indexes if index != self._alpha]
+        )
+        self.gains, self.offsets = bands.calibration(dataset, self.indexes)
+        self._warped: dict[tuple[Affine, int, int], WarpedVRT] = {}
+
+    def close(self) -> None:
+        for warped in self._warped.values():
+            warped.close()
+        self.dataset.close()
+
+    @property
+    def count(self) -> int:
+        return len(self.indexes)
+
+    @cached_property
+    def wavelengths(self) -> tuple[float, ...] | None:
+        return bands.wavelengths_nm(self.dataset, self.indexes)
+
+    @cached_property
+    def calibrated(self) -> bool:
+        return bool((self.gains != 1).any() or self.offsets.any())
+
+    @cached_property
+    def dtype(self) -> type[np.generic]:
+        plain_bytes = set(self.dataset.dtypes) == {"uint8"} and not self.calibrated
+        return np.uint8 if plain_bytes and self._is_image else np.float32
+
+    def _find_alpha(self) -> int | None:
+        """GDAL calls any fourth byte band alpha, so check that it is not near infrared."""
+        if ColorInterp.alpha not in self.dataset.colorinterp:
+            return None
+        index = int(self.dataset.colorinterp.index(ColorInterp.alpha)) + 1
+        with reading(self.path):
+            values = np.concatenate(
+                [self.dataset.read(index, window=box.window).ravel() for box in self._probes(4)]
+            )
+        shown = values[values > 0]
+        return None if shown.size and (shown < shown.max()).mean() > 0.5 else index
+
+    def _probes(self, across: int) -> list[Box]:
+        """Small boxes spread over the raster, in an order that spreads any first few too."""
+        rows, columns = (
+            np.unique(np.linspace(0, max(size - 32, 0), across + 2, dtype=int)[1:-1]).tolist()
+            for size in self.dataset.shape
+        )
+        boxes = [Box(r, c, r + 32, c + 32).clipped(self.grid.box) for r in rows for c in columns]
+        return [boxes[at] for at in np.random.default_rng(0).permutation(len(boxes))]
+
+    @cached_property
+    def probe(self) -> np.ndarray:
+        """Valid values [bands, n] from a few places, to tell the range. May be empty."""
+        found = [np.empty((self.count, 0), self.dtype)]
+        for box in self._probes(24):
+            values, valid = self.read(box)
+            if valid.any():
+                found.append(values[:, valid])
+            if len(found) > (16 if self._is_image else 200):
+                break
+        return np.concatenate(found, axis=1)
+
+    def read(self, box: Box, grid: Grid | None = None) -> tuple[np.ndarray, np.ndarray]:
+        """Return values [bands, rows, columns], zero where not valid, and the valid mask."""
+        source = self._source(grid)
+        inside = box.clipped(Box(0, 0, source.height, source.width))
+        found = None if inside.empty else self._read_inside(source, inside)
+        if found is not None and inside == box:
+            return found
+        values, valid = np.zeros((self.count, *box.shape), self.dtype), np.zeros(box.shape, bool)
+        if found is not None:
+            rows, columns = inside.within(box).slices
+            values[:, rows, columns], valid[rows, columns] = found
+        return values, valid
+
+    def _read_inside(self, source: DatasetReader, box: Box) -> tuple[np.ndarray, np.ndarray] | None:
+        with reading(self.path):
+            if self._alpha is not None:
+                valid = source.read(self._alpha, window=box.window) > 0
+            elif self._has_mask and source is self.dataset:
+                valid = source.read_masks(1, window=box.window) > 0
+            elif source.count > self.dataset.count:
+                valid = source.read(source.count, window=box.window) > 0
+            else:
+                valid = np.ones(box.shape, bool)
+            if not valid.any():
+                return None
+            values = source.read(self.indexes, window=box.window, out_dtype=self.dtype)
+        valid &= ~self._blank(values)
+        if self.calibrated:
+            values *= self.gains[:, None, None]
+            values += self.offsets[:, None, None]
+        if not valid.all():
+            np.copyto(values, 0, where=~valid)
+        return values, valid
+
+    def _blank(self, values: np.ndarray) -> np.ndarray:
+        """Find the pixels where no band has data, and turn gaps in single bands into NaN."""
+        nodata = self.dataset.nodata
+        blank = np.zeros(values.shape[1:], bool)
+        # In a photo 0 or 255 in one band is just a dark or bright pixel.
+        also_a_value = self._is_image and (nodata == 0 or self.dataset.dtypes[0][0] == "u")
+        if nodata is not None and also_a_value:
+            blank = (values == nodata).all(axis=0)
+        elif nodata is None and self._is_image and self.count >= 3 and not self._declares_gaps:
+            blank = values.max(axis=0) == 0
+            if self.dtype is np.uint8 and blank.any():  # a black border, but not specks of shadow
+                kernel = np.ones((7, 7), np.uint8)
+                blank = cv2.morphologyEx(blank.view(np.uint8), cv2.MORPH_OPEN, kernel) > 0
+        if self.dtype is np.float32:
+            gaps = ~((values > _LOWEST_MEASURED) & (values < 1e30))
+            if nodata is not None and not also_a_value and _LOWEST_MEASURED < nodata < 1e30:
+                gaps |= values == np.float32(nodata)
+            if gaps.any():
+                np.copyto(values, np.nan, where=gaps)
+                blank |= gaps.all(axis=0)
+        return blank
+
+    @property
+    def _declares_gaps(self) -> bool:
+        return self._alpha is not None or self._has_mask
+
+    def _source(self, grid: Grid | None) -> DatasetReader:
+        if grid is None or grid is self.grid:
+            return self.dataset
+        key = (grid.transform, grid.height, grid.width)
+        if key not in self._warped:
+            self._warped[key] = self.dataset if self.grid.same_pixels(grid) else self._warp(grid)
+        return self._warped[key]
+
+    def _warp(self, grid: Grid) -> WarpedVRT:
+        own, wanted = self.grid.pixel_metres, grid.pixel_metres
+        if own and wanted:
+            shrink = math.sqrt(math.prod(wanted) / math.prod(own))
+        else:
+            shrink = math.sqrt(abs(grid.transform.determinant / self.grid.transform.determinant))
+        nodata = self.dataset.nodata
+        if nodata is None and self.dtype is np.float32 and not self._declares_gaps:
+            nodata = -9999 if self.dataset.dtypes[0][0] != "u" else None
+        return WarpedVRT(
+            self.dataset,
+            src_crs=self.grid.crs or grid.crs or _STAND_IN_CRS,
+            crs=grid.crs or self.grid.crs or _STAND_IN_CRS,
+            transform=grid.transform,
+            width=grid.width,
+            height=grid.height,
+            src_nodata=nodata,
+            nodata=nodata,
+            # Cubic keeps a photo's texture; heights must not overshoot at a crown's edge.
+            resampling=Resampling.average
+            if shrink > 1.5
+            else (Resampling.cubic if self._is_image else Resampling.bilinear),
+            add_alpha=ColorInterp.alpha not in self.dataset.colorinterp,
+            tolerance=0.01,
+            UNIFIED_SRC_NODATA="YES" if self._is_image else "NO",
+            # Left to itself the warper takes these from each window, which makes seams.
+            XSCALE=1 / shrink,
+            YSCALE=1 / shrink,
+        )

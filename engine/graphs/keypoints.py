@@ -1,0 +1,73 @@
+"""SIFT keypoints, each joined to its nearest neighbours."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from .graph import Graph, Picture
+
+NEIGHBOURS = 5
+# A larger keypoint's descriptor would reach past a tile's margin.
+_LARGEST_QUICK_KEYPOINT = 5.0
+
+
+class Keypoints(NamedTuple):
+    """Strongest first."""
+
+    descriptors: np.ndarray
+    positions: np.ndarray
+
+
+def detect(picture: Picture, *, quick: bool) -> Keypoints:
+    """SIFT begins by doubling the picture. `quick` halves it first, a quarter of the work."""
+    grey = cv2.cvtColor(picture.rgb, cv2.COLOR_RGB2GRAY)
+    mask = picture.valid.astype(np.uint8)
+    if not picture.valid.all():  # the edge of the data is no feature of the ground
+        mask = cv2.erode(mask, np.ones((7, 7), np.uint8))
+    scale = 2 if quick else 1
+    if quick:
+        grey = cv2.resize(grey, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
+        mask = cv2.resize(mask, grey.shape[::-1], interpolation=cv2.INTER_NEAREST)
+    points, descriptors = cv2.SIFT.create().detectAndCompute(grey, mask)
+    if not points:
+        return Keypoints(np.empty((0, 128), np.uint8), np.empty((0, 2), np.float32))
+    facts = np.array([(*p.pt, p.size, p.angle, p.response) for p in points], np.float32)
+    order = np.lexsort((facts[:, 3], -facts[:, 4]))
+    if quick:
+        order = order[facts[order, 2] <= _LARGEST_QUICK_KEYPOINT]
+    return Keypoints(descriptors[order].astype(np.uint8), (facts[order, :2] + 0.5) * scale)
+
+
+def join_neighbours(keypoints: Keypoints) -> Graph:
+    """Each node hears from its k = min(5, n - 1) nearest others, with weight 1."""
+    count = len(keypoints.positions)
+    k = max(min(NEIGHBOURS, count - 1), 0)
+    x, y = keypoints.positions.T
+    distances = (x[:, None] - x) ** 2 + (y[:, None] - y) ** 2
+    np.fill_diagonal(distances, np.inf)
+    nearest = np.argsort(distances, axis=1, kind="stable")[:, :k]
+    edges = np.stack([nearest.ravel(), np.repeat(np.arange(count), k)]).astype(np.int32)
+    return Graph(*keypoints, edges, np.ones(count * k, np.float32))
+
+
+def keypoint_graph(picture: Picture, most: int | None) -> Graph:
+    found = detect(picture, quick=most is not None)
+    return join_neighbours(Keypoints(found.descriptors[:most], found.positions[:most]))
+
+
+def graphs_in_windows(found: Keypoints, corners: np.ndarray, side: int, most: int) -> list[Graph]:
+    """The graph of each window, given as (top, left), from keypoints found once for them all."""
+    graphs, row, in_row = [], None, np.empty(0, int)
+    for top, left in corners.tolist():
+        if top != row:
+            y = found.positions[:, 1]
+            row, in_row = top, np.flatnonzero((y >= top) & (y < top + side))
+        x = found.positions[in_row, 0]
+        inside = in_row[(x >= left) & (x < left + side)][:most]
+        positions = found.positions[inside] - np.array([left, top], np.float32)
+        # Rounding makes ties between neighbours fall the same way in any tile.
+        graphs.append(join_neighbours(Keypoints(found.descriptors[inside], positions.round(1))))
+    return graphs

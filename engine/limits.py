@@ -1,0 +1,10 @@
+"""The largest inputs that Calluna takes. docs/limits.md lists them for users."""
+
+MAX_CLASSES = 250
+MAX_CLASS_CODE = 65_534
+MAX_BANDS = 1_000
+MAX_LIDAR_BANDS = 32
+MAX_FEATURES = 500_000
+MAX_CHIPS = 500_000
+MAX_WINDOW = 640
+MAX_MODEL_BYTES = 4_000_000_000

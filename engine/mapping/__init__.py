@@ -1,0 +1,1 @@
+"""The one streaming loop that draws maps."""

@@ -1,0 +1,194 @@
+"""The Classify task."""
+
+from __future__ import annotations
+
+import json
+import math
+import time
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from ..errors import CallunaError
+from ..evaluation.footprint import FOOTPRINT_TAG
+from ..geo.conform import conform
+from ..geo.grid import Box, Grid
+from ..geo.maps import CELL_TAG, Band, write_band
+from ..geo.patch import UNKNOWN
+from ..geo.stack import Stack, open_stack
+from ..launch import launch, needs_launch
+from ..legend import Legend
+from ..models.card import read_card
+from ..models.file import Model, load_model
+from ..outputs import staging
+from ..tasks.declare import Result
+from ..tasks.mapping import Classify
+from ..team import Team, join_team
+from .loop import ScoredTile, score_tiles, tile_side
+from .region import Region, choose_region
+
+# Without an unfamiliarity raster, its share is estimated from about this many cells of a tile.
+_CELLS_FOR_SHARE = 400
+
+
+@dataclass(frozen=True)
+class Piece:
+    """A finished part of the outputs."""
+
+    cells: Box
+    layers: dict[str, np.ndarray]  # by the option that names the output
+    counts: np.ndarray  # mapped cells of each class
+    unfamiliar: float  # how many of them lie outside the area of applicability
+
+
+def classify(job: Classify) -> Result:
+    if needs_launch(job.devices):
+        return launch(job, job.devices, job.device)
+    card = read_card(job.model_file)
+    with open_stack(job.image, job.lidar) as stack, join_team(job.device) as team:
+        conform(stack, card.sensor)
+        return draw_map(job, load_model(job.model_file, team.device), stack, team)
+
+
+def draw_map(job: Classify, model: Model, stack: Stack, team: Team) -> Result:
+    began = time.monotonic()
+    layout, legend = model.network.layout, model.card.legend
+    region = choose_region(stack.grid, layout.cell, job.extent, job.mask, stack.main.path)
+    pieces = _pieces(job, model, stack, region, team)
+    if not team.leads:
+        for _ in pieces:
+            pass
+        return {}
+    grid = stack.grid.scaled(layout.cell, layout.cell).cropped(region.cells)
+    final, cell_pixels = _on_image_pixels(grid, stack)
+    tags = {CELL_TAG: str(cell_pixels), "CALLUNA_MODEL": model.card.network}
+    if model.card.training.get("footprint"):
+        tags[FOOTPRINT_TAG] = json.dumps(model.card.training["footprint"])
+    bands = {
+        "out": Band.of_classes(legend),
+        "confidence": Band("confidence"),
+        "unfamiliar": Band("unfamiliarity"),
+    }
+    paths: dict[str, Path] = {name: getattr(job, name) for name in bands if getattr(job, name)}
+    counts, unfamiliar = np.zeros(len(legend), np.int64), 0.0
+    with staging() as stage, ExitStack() as opened:
+        files = {
+            name: opened.enter_context(
+                write_band(stage.draft(path), bands[name], grid, final, tags)
+            )
+            for name, path in paths.items()
+        }
+
+        def write(piece: Piece) -> None:
+            for name, layer in piece.layers.items():
+                files[name].write(layer, 1, window=piece.cells.within(region.cells).window)
+
+        with ThreadPoolExecutor(1) as writer:
+            written: Future[None] = writer.submit(lambda: None)
+            for piece in pieces:
+                written.result()
+                written = writer.submit(write, piece)
+                counts, unfamiliar = counts + piece.counts, unfamiliar + piece.unfamiliar
+            written.result()
+        if not counts.any():
+            raise CallunaError(
+                f"There is nothing to map: {stack.main.path} has no valid pixel"
+                f"{' in that area' if job.extent or job.mask else ''}"
+                f"{' that the LiDAR covers' if job.lidar else ''}. Check its nodata value and mask."
+            )
+    return _result(paths, legend, grid, counts, unfamiliar, time.monotonic() - began)
+
+
+def _pieces(
+    job: Classify, model: Model, stack: Stack, region: Region, team: Team
+) -> Iterator[Piece]:
+    """Ranks take tiles in turn, and after each round the first has them all."""
+    boxes = region.boxes(tile_side(model.network.layout, job.tile))
+    mine = team.share(boxes)
+    tiles = score_tiles(model.network, stack, mine, "Mapping", by_window=job.by_window)
+    for tile in tiles:
+        yield from filter(None, team.gather(tile and _finish(job, model, tile, region)))
+    if len(mine) < math.ceil(len(boxes) / team.size):
+        yield from filter(None, team.gather(None))
+
+
+@torch.inference_mode()
+def _finish(job: Classify, model: Model, tile: ScoredTile, region: Region) -> Piece | None:
+    cells = tile.cells.clipped(region.cells)
+    if cells.empty:
+        return None
+    inside = cells.within(tile.cells).slices
+    classes = np.where(region.covers(cells), tile.classes[inside], UNKNOWN)
+    valid = classes != UNKNOWN
+    if not valid.any():
+        return None
+    legend = model.card.legend
+    layers = {"out": np.array([*legend.codes, legend.nodata], legend.dtype)[classes]}
+    if job.confidence:
+        confidence = model.judge.probabilities(tile.logits[inside]).amax(dim=-1)
+        layers["confidence"] = _compressible(confidence.cpu().numpy(), valid)
+    rows, columns = np.nonzero(valid)
+    if not job.unfamiliar:
+        some = np.random.default_rng(cells).permutation(len(rows))[:_CELLS_FOR_SHARE]
+        rows, columns = rows[some], columns[some]
+    features = tile.features[inside][torch.from_numpy(rows), torch.from_numpy(columns)]
+    scores = model.judge.unfamiliarity(features).cpu().numpy()
+    if job.unfamiliar:
+        layer = np.zeros(valid.shape, np.float32)
+        layer[rows, columns] = scores
+        layers["unfamiliar"] = _compressible(layer, valid)
+    counts = np.bincount(classes[valid], minlength=len(legend))
+    return Piece(cells, layers, counts, float((scores > 1).mean() * counts.sum()))
+
+
+def _compressible(values: np.ndarray, valid: np.ndarray) -> np.ndarray:
+    """Steps of 1/1024 leave the low bits zero, which halves the file."""
+    return np.where(valid, np.round(values * 1024) / 1024, Band.nodata).astype(np.float32)
+
+
+def _on_image_pixels(cells: Grid, stack: Stack) -> tuple[Grid, int]:
+    """The grid of the saved map, whose cell is a whole number of the image's pixels."""
+    to_image = ~stack.native.transform @ cells.transform
+    pixels = max(1, math.floor(min(to_image.a, to_image.e) + 1e-6))
+    (left, top), (right, bottom) = to_image @ (0, 0), to_image @ (cells.width, cells.height)
+    box = Box.around(Box(top, left, bottom, right).polygon).clipped(stack.native.box)
+    return stack.native.scaled(pixels, pixels).cropped(box.in_cells(pixels)), pixels
+
+
+def _result(
+    paths: dict[str, Path],
+    legend: Legend,
+    grid: Grid,
+    counts: np.ndarray,
+    unfamiliar: float,
+    seconds: float,
+) -> Result:
+    cell_area = math.prod(grid.pixel_metres) if grid.pixel_metres else None
+    classes = [
+        {
+            "name": name,
+            "code": code,
+            "share": count / counts.sum(),
+            "area_m2": cell_area and count * cell_area,
+        }
+        for name, code, count in zip(legend.names, legend.codes, counts.tolist(), strict=True)
+    ]
+    share = unfamiliar / counts.sum()
+    width = max(map(len, legend.names))
+    lines = [f"  {entry['name']:<{width}} {entry['share']:6.1%}" for entry in classes]
+    lines.append(f"{share:.1%} of the mapped ground is unlike anything labelled.")
+    outputs = {"map" if name == "out" else name: str(path) for name, path in paths.items()}
+    lines += [f"{name.capitalize()}: {path}" for name, path in outputs.items()]
+    return {
+        **outputs,
+        "classes": classes,
+        "mapped_cells": int(counts.sum()),
+        "unfamiliar_share": share,
+        "seconds": seconds,
+        "summary": "\n".join(lines),
+    }

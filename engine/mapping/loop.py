@@ -1,0 +1,65 @@
+"""The one loop that turns imagery into class scores, a tile at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .. import progress
+from ..background import prefetch
+from ..geo.grid import Box
+from ..geo.patch import UNKNOWN, Patch
+from ..geo.stack import Stack
+from ..models.base import Layout, Network, core_of, valid_cells
+
+
+@dataclass(frozen=True)
+class ScoredTile:
+    cells: Box  # where it lies on the grid of map cells
+    valid: np.ndarray  # [rows, columns]
+    logits: Tensor  # [rows, columns, classes]
+    features: Tensor  # [rows, columns, width]
+
+    @property
+    def classes(self) -> np.ndarray:
+        """Class indexes, UNKNOWN where there is no data."""
+        return np.where(self.valid, self.logits.cpu().numpy().argmax(axis=-1), UNKNOWN)
+
+
+def tile_side(layout: Layout, wanted: int | None = None) -> int:
+    return max(1, (wanted or layout.tile) // layout.step) * layout.step
+
+
+def score_tiles(
+    network: Network, stack: Stack, boxes: Sequence[Box], stage: str, *, by_window: bool = False
+) -> Iterator[ScoredTile | None]:
+    """Score boxes of pixels in order, giving None for one without data.
+
+    A cell's scores do not depend on the box that it falls in.
+    """
+    layout = network.eval().layout
+    score = network.score_tile_by_window if by_window else network.score_tile
+    tiles = prefetch(lambda box: _read(stack, box.snapped(layout.step), layout), boxes)
+    for tile in progress.track(tiles, stage, len(boxes)):
+        if tile is None:
+            yield None
+            continue
+        box, patch = tile
+        with torch.inference_mode():
+            logits, features = (part[0].permute(1, 2, 0) for part in score(patch))
+        yield ScoredTile(box.in_cells(layout.cell), valid_cells(patch, layout), logits, features)
+
+
+def _read(stack: Stack, box: Box, layout: Layout) -> tuple[Box, Patch] | None:
+    """Read a box with its halo, less any empty margin."""
+    patch = stack.read(box.grown(layout.halo))
+    valid = patch.valid[core_of(patch, layout).slices]
+    if not valid.any():
+        return None
+    used = Box.of_mask(valid).snapped(layout.step)
+    with_halo = used.moved(layout.halo, layout.halo).grown(layout.halo)
+    return used.moved(box.top, box.left), patch.crop(with_halo)

@@ -1,0 +1,278 @@
+"""PlantGraphNet (Oloulade et al.): a graph network and a pretrained CNN, fused late."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from ..device import mixed_precision
+from ..errors import CallunaError
+from ..geo.patch import Patch, random_view
+from ..graphs import BUILDERS, NODE_FEATURES, Graph, keypoints
+from ..sensor import Sensor
+from .backbone import Backbone
+from .base import (
+    Batch,
+    Example,
+    Layout,
+    Network,
+    Recipe,
+    Scores,
+    Survey,
+    scatter,
+    stack_patches,
+    valid_cells,
+)
+from .graph_branch import DROPOUT, GraphBranch, collate_graphs
+from .scaling import Camera, Standardise
+
+BACKBONE = "resnet50.a1_in1k"
+WIDTH = 256
+PAPER_WINDOW = 150
+# A window is five cells wide. Its middle counts most, which sharpens boundaries.
+TAPER = (0.4, 1.0, 1.4, 1.0, 0.4)
+STRIDE = 8
+
+
+@dataclass(frozen=True)
+class Config:
+    paper: bool
+    window: int
+    backbone: str | None  # None leaves out the image branch
+    stages: Sequence[int]
+    reach: int | None  # how far the backbone sees, if windows can share its features
+    graph: str | None  # None leaves out the graph branch
+    most_nodes: int | None
+    graph_width: int
+
+
+class PlantGraphNet(Network):
+    """y = W dropout([z_graph, z_image]) + b for each window.
+
+    As published, z_image projects the mean of the backbone's last stage, and every layer learns.
+    By default the backbone is frozen, and z_image projects the mean and spread of its early
+    stages and of the bands themselves, over the valid part of the window.
+    """
+
+    Config = Config
+    title = "PlantGraphNet"
+    options = ("paper", "window", "backbone", "graph")
+    parts = ("graph", "image")
+    config: Config
+
+    def __init__(self, config: Config, sensor: Sensor, class_count: int) -> None:
+        super().__init__(config, sensor, class_count)
+        self.camera = Camera(sensor)
+        self.layout = _layout(config)
+        fused = 0
+        if config.graph:
+            self.graph_branch = GraphBranch(
+                NODE_FEATURES[config.graph], config.graph_width, published=config.paper
+            )
+            fused += config.graph_width
+        if config.backbone:
+            self.backbone = Backbone(config.backbone, config.stages).requires_grad_(config.paper)
+            pooled = sum(self.backbone.widths)
+            pooled = pooled if config.paper else 2 * (pooled + sensor.channels)
+            self.scale = Standardise(pooled)
+            self.thin = nn.Dropout(0.0 if config.paper else 0.3)
+            self.project = nn.Linear(pooled, WIDTH)
+            fused += WIDTH
+        self.dropout = nn.Dropout(DROPOUT)
+        self.classifier = nn.Linear(fused, class_count)
+        for name, layer in self.named_modules():
+            if isinstance(layer, nn.Linear) and not name.startswith("backbone"):
+                nn.init.xavier_uniform_(layer.weight)
+                nn.init.zeros_(layer.bias)
+
+    @classmethod
+    def configure(cls, survey: Survey) -> Config:
+        if set(cls.parts) <= set(survey.without):
+            raise CallunaError("PlantGraphNet needs its graph or its image branch. Keep one.")
+        name = None if "image" in survey.without else survey.backbone or BACKBONE
+        stages, reach = _choose_stages(name, paper=survey.paper) if name else ([], 0)
+        unit = len(TAPER) * STRIDE
+        suited = int(np.clip(np.ceil(survey.label_width / unit), 1, 4)) * unit
+        return Config(
+            paper=survey.paper,
+            window=(survey.window or PAPER_WINDOW)
+            if survey.paper
+            else -(-(survey.window or suited) // unit) * unit,
+            backbone=name,
+            stages=stages,
+            reach=None if survey.paper else reach,
+            graph=None if "graph" in survey.without else survey.graph,
+            most_nodes=None if survey.paper else 36,
+            graph_width=WIDTH if survey.paper else 48,
+        )
+
+    def recipe(self, labelled_pixels: float) -> Recipe:
+        window = self.config.window
+        if self.config.paper:
+            return Recipe(
+                100, 32, 1e-3, 1e-4, lattice=window, plain_adam=True, keep_lowest_loss=True
+            )
+        windows = int(np.clip(12 * labelled_pixels / window**2, 150 * self.class_count, 6000))
+        return Recipe(20, 128, 2e-3, 0.05, windows=windows, views=True, balance=0.5, smoothing=0.05)
+
+    def load_pretrained(self, folder: Path | None) -> None:
+        if self.config.backbone:
+            self.backbone.load_pretrained(folder)
+
+    def train(self, mode: bool = True) -> PlantGraphNet:
+        super().train(mode)
+        if self.config.backbone and not self.config.paper:
+            self.backbone.eval()
+        return self
+
+    def fit_inputs(self, pixels: np.ndarray, classes: np.ndarray) -> None:
+        self.camera.fit(pixels)
+
+    def encode(self, windows: Sequence[Patch]) -> list[Example]:
+        inputs: list[dict[str, object]] = [{} for _ in windows]
+        if self.config.paper:
+            inputs = [{"patch": window} for window in windows]
+        else:
+            for entry, graph in zip(inputs, self._graphs(windows), strict=False):
+                entry["graph"] = graph
+            if self.config.backbone:
+                pooled = torch.cat([self._pool(part) for part in self.in_batches(windows)])
+                for entry, row in zip(inputs, pooled.flatten(1).cpu().numpy(), strict=True):
+                    entry["pooled"] = row
+        labels = [window.label for window in windows]
+        return [Example(i, np.full((1, 1), k), k) for i, k in zip(inputs, labels, strict=True)]
+
+    def fit_features(self, examples: Sequence[Example]) -> None:
+        if "pooled" in examples[0].inputs:
+            self.scale.fit(np.stack([example.inputs["pooled"] for example in examples]), floor=0.1)
+
+    def draw(self, example: Example, pool: Sequence[Example], rng: np.random.Generator) -> Example:
+        if not self.config.paper:
+            return example
+        view = random_view(example.inputs["patch"], self.config.window, rng)
+        return example._replace(inputs={"patch": view})
+
+    def collate(self, examples: Sequence[Example]) -> Batch:
+        def column(key: str) -> list:
+            return [example.inputs[key] for example in examples if key in example.inputs]
+
+        batch: Batch = {}
+        if patches := column("patch"):
+            batch["pixels"], batch["valid"] = stack_patches(patches, torch.device("cpu"))
+        if pooled := column("pooled"):
+            batch["pooled"] = torch.from_numpy(np.stack(pooled))
+        if graphs := column("graph") or self._graphs(patches):
+            batch |= collate_graphs(graphs)
+        return batch
+
+    def forward(self, batch: Batch) -> Scores:
+        embeddings = [self.graph_branch(batch)] if self.config.graph else []
+        features = None
+        if self.config.backbone:
+            if self.config.paper:
+                photo = self.camera.photo(batch["pixels"], batch["valid"])
+                features = self.backbone(photo)[-1].mean(dim=(2, 3))
+            else:
+                features = self.scale(batch["pooled"])
+            embeddings.append(self.project(self.thin(features)))
+        fused = torch.cat(embeddings, dim=1)
+        logits = self.classifier(self.dropout(fused))
+        return Scores(
+            logits[..., None, None], (fused if features is None else features)[..., None, None]
+        )
+
+    def score_tile(self, patch: Patch) -> Scores:
+        """Run the backbone and SIFT once for the tile, and only the small head for each cell."""
+        if self.config.reach is None:
+            return self.score_tile_by_window(patch)
+        layout = self.layout
+        valid = valid_cells(patch, layout)
+        cells = np.argwhere(valid) + layout.halo // layout.cell - len(TAPER) // 2
+        inputs: list[dict[str, object]] = [{} for _ in cells]
+        for entry, graph in zip(
+            inputs, self._tile_graphs(patch, cells * layout.cell), strict=False
+        ):
+            entry["graph"] = graph
+        if self.config.backbone:
+            pooled = self._pool([patch])[0].permute(1, 2, 0).cpu().numpy()
+            for entry, (row, column) in zip(inputs, cells, strict=True):
+                entry["pooled"] = pooled[row, column]
+        examples = [Example(entry, np.empty(0), 0) for entry in inputs]
+        return scatter(
+            [self.score(examples[i : i + 512]) for i in range(0, len(cells), 512)], valid
+        )
+
+    def _graphs(self, windows: Sequence[Patch]) -> list[Graph]:
+        if not self.config.graph:
+            return []
+        build, most = BUILDERS[self.config.graph], self.config.most_nodes
+        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+            return list(pool.map(lambda window: build(self.camera.picture(window), most), windows))
+
+    def _tile_graphs(self, patch: Patch, corners: np.ndarray) -> list[Graph]:
+        side, most = self.config.window, self.config.most_nodes
+        if self.config.graph == "keypoints" and most:
+            found = keypoints.detect(self.camera.picture(patch), quick=True)
+            return keypoints.graphs_in_windows(found, corners, side, most)
+        window = patch.box._replace(bottom=side, right=side)
+        return self._graphs([patch.crop(window.moved(*corner)) for corner in corners.tolist()])
+
+    @torch.no_grad()
+    def _pool(self, patches: Sequence[Patch]) -> Tensor:
+        """The mean and spread of each feature in each window that fits, a cell apart."""
+        pixels, valid = stack_patches(patches, self.device)
+        with mixed_precision(self.device, on_cpu=True):
+            stages = self.backbone(self.camera.photo(pixels, valid))
+        size = [side // STRIDE for side in pixels.shape[-2:]]
+        cover = functional.avg_pool2d(valid.float(), STRIDE)
+        bands = functional.avg_pool2d(self.camera.bands(pixels) * valid, STRIDE)
+        maps = [_resized(stage, size).float() for stage in stages] + [bands / cover.clamp(min=1e-6)]
+        # Features beside a gap show its edge more than the ground.
+        clear = -functional.max_pool2d(-cover, 3, stride=1, padding=1)
+        weight = cover * (0.05 + clear)
+        features = torch.cat(maps, dim=1)
+        total = self._window_sums(weight).clamp(min=1e-9)
+        weighted = features * weight
+        mean = self._window_sums(weighted) / total
+        variance = self._window_sums(weighted * features) / total - mean**2
+        return torch.cat([mean, variance.clamp(min=0).sqrt()], dim=1)
+
+    def _window_sums(self, values: Tensor) -> Tensor:
+        cells = functional.avg_pool2d(values, self.layout.cell // STRIDE)
+        taper = cells.new_tensor(TAPER)
+        kernel = torch.outer(taper, taper).expand(cells.shape[1], 1, -1, -1)
+        return functional.conv2d(cells, kernel, groups=cells.shape[1])
+
+
+def _resized(stage: Tensor, size: list[int]) -> Tensor:
+    if stage.shape[-1] % size[-1] == 0 and stage.shape[-2] % size[-2] == 0:
+        return functional.avg_pool2d(stage, stage.shape[-1] // size[-1])
+    return functional.interpolate(stage.float(), size, mode="bilinear")
+
+
+def _choose_stages(name: str, *, paper: bool) -> tuple[list[int], int | None]:
+    """Early stages describe texture, which carries over to unseen stands better than objects."""
+    whole = Backbone(name)
+    indexes = [int(index) for index in whole.body.feature_info.out_indices]
+    if paper:
+        return indexes[-1:], None
+    early = [
+        index for index, stride in zip(indexes, whole.strides, strict=True) if stride <= STRIDE
+    ]
+    return early or indexes, Backbone(name, early).measure_reach() if early else None
+
+
+def _layout(config: Config) -> Layout:
+    cell = config.window // (3 if config.paper else len(TAPER))
+    margin = -(-(config.window - cell) // 2) + max(config.reach or 0, 48 if config.graph else 0)
+    if config.reach is None:
+        margin = (config.window - cell) // 2 + 1
+    halo = -(-margin // cell) * cell
+    return Layout(config.window, cell, halo, cell, 1280 // cell * cell, config.window)

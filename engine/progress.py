@@ -1,0 +1,72 @@
+"""Progress and messages, sent to whoever listens: a terminal, QGIS or nobody."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+class Listener:
+    """Hears nothing; a front end overrides what it shows."""
+
+    def progress(self, stage: str, done: int, total: int, overall: float) -> None:
+        """`done` of `total` steps of a stage are over, and `overall` of the task (0 to 1)."""
+
+    def message(self, text: str, *, warning: bool) -> None:
+        """Something the user should read."""
+
+    def scratch(self, folder: Path) -> None:
+        """A temporary folder exists, which whoever kills this process should remove."""
+
+
+_listeners = [Listener()]
+_spans = [(0.0, 1.0)]
+
+
+def listener() -> Listener:
+    return _listeners[-1]
+
+
+@contextmanager
+def listening(new: Listener) -> Iterator[None]:
+    _listeners.append(new)
+    try:
+        yield
+    finally:
+        _listeners.pop()
+
+
+@contextmanager
+def span(start: float, end: float) -> Iterator[None]:
+    """Let the work inside fill this part of the enclosing span of the progress bar."""
+    _spans.append((_overall(start), _overall(end)))
+    try:
+        yield
+    finally:
+        _spans.pop()
+
+
+def _overall(fraction: float) -> float:
+    start, end = _spans[-1]
+    return start + fraction * (end - start)
+
+
+def track(items: Iterable[T], stage: str, total: int) -> Iterator[T]:
+    """Yield the items, reporting each as done once the caller asks for the next."""
+    if total:
+        listener().progress(stage, 0, total, _overall(0))
+    for done, item in enumerate(items, 1):
+        yield item
+        listener().progress(stage, done, total, _overall(done / total))
+
+
+def say(text: str) -> None:
+    listener().message(text, warning=False)
+
+
+def warn(text: str) -> None:
+    listener().message(text, warning=True)

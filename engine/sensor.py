@@ -1,0 +1,30 @@
+"""What a model was trained to read."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Sensor:
+    bands: int
+    lidar_bands: int = 0
+    wavelengths: tuple[float, ...] | None = None  # nm
+    bad_bands: tuple[int, ...] = ()
+    pixel_size: tuple[float, ...] | None = None  # width and height in metres
+    data_type: str | None = None
+    full_scale: float | None = None  # white, in an RGB image
+    bright_level: float | None = None  # the 99th percentile of the image's values
+    lidar_relative: tuple[bool, ...] = ()  # which LiDAR bands have the local ground taken off
+    lidar_top: tuple[float, ...] = ()
+    flight_date: str | None = None
+
+    @property
+    def channels(self) -> int:
+        return self.bands + self.lidar_bands
+
+    @property
+    def shows_texture(self) -> bool:
+        """Whether plants span enough pixels for a network pretrained on photos to help."""
+        fine = self.pixel_size is None or max(self.pixel_size) < 0.4
+        return 1 <= self.bands <= 16 and fine

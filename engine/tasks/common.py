@@ -1,0 +1,73 @@
+"""Options that several tasks share."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .declare import Kind, option
+
+MODELS = ("auto", "plantgraphnet")
+GRAPHS = ("keypoints", "regions", "boundaries", "grid")
+
+
+def image(**details: Any) -> Any:
+    text = (
+        "An orthomosaic, or a multispectral or hyperspectral raster, in a format that GDAL reads."
+    )
+    return option(Kind.RASTER, "Image", text, **details)
+
+
+def lidar() -> Any:
+    text = "Height or other LiDAR rasters. They are aligned with the image as they are read."
+    return option(Kind.RASTER, "LiDAR layers", text, many=True)
+
+
+def labels(**details: Any) -> Any:
+    text = "Polygons or points with a class each, in any CRS; or a raster of class codes."
+    return option(Kind.LABELS, "Labels", text, **details)
+
+
+def class_field(of: str = "labels") -> Any:
+    text = "The field that holds each feature's class, as text or a whole number. Default: class."
+    return option(Kind.FIELD, "Class field", text, of=of)
+
+
+def layer() -> Any:
+    return option(
+        Kind.TEXT, "Layer", "Which layer to read from a file with several.", headless=True
+    )
+
+
+def labels_crs() -> Any:
+    text = "The CRS of features whose file states none or a wrong one, such as EPSG:25832."
+    return option(Kind.TEXT, "CRS of the features", text, headless=True)
+
+
+def model_file(**details: Any) -> Any:
+    text = "A .calluna file that Train wrote."
+    return option(Kind.FILE, "Trained model", text, suffix="calluna", **details)
+
+
+def class_map() -> Any:
+    return option(Kind.RASTER, "Map", "A class map.", required=True, positional=True)
+
+
+def seed() -> Any:
+    text = "The same seed gives the same result on a CPU."
+    return option(Kind.INTEGER, "Seed", text, 0, limits=(0, 2**31 - 1), advanced=True)
+
+
+def weights() -> Any:
+    text = "A folder with the backbone's safetensors file, for use without a network."
+    return option(Kind.FOLDER, "Pretrained weights", text, advanced=True)
+
+
+def device() -> Any:
+    text = "Where to compute. 'auto' takes CUDA, then Apple's MPS, then the CPU."
+    choices = ("auto", "cpu", "cuda", "mps")
+    return option(Kind.CHOICE, "Device", text, "auto", choices=choices, advanced=True)
+
+
+def devices() -> Any:
+    text = "How many GPUs, or processes on a CPU, share the work on this machine."
+    return option(Kind.INTEGER, "Devices", text, 1, limits=(1, 64), advanced=True)

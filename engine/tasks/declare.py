@@ -1,0 +1,180 @@
+"""How a task is declared. The command line and the Processing algorithms are built from this."""
+
+from __future__ import annotations
+
+import inspect
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, field, fields, replace
+from enum import Enum, auto
+from importlib import import_module
+from pathlib import Path
+from typing import Any, ClassVar
+
+from ..errors import CallunaError, listing
+
+Result = dict[str, Any]
+
+
+class Kind(Enum):
+    RASTER = auto()
+    VECTOR = auto()
+    LABELS = auto()  # a vector layer, a table of points or a raster
+    FILE = auto()
+    FOLDER = auto()
+    FIELD = auto()
+    TEXT = auto()
+    CHOICE = auto()
+    INTEGER = auto()
+    NUMBER = auto()
+    FLAG = auto()
+    EXTENT = auto()
+    NEW_RASTER = auto()
+    NEW_VECTOR = auto()
+    NEW_FILE = auto()
+    NEW_FOLDER = auto()
+
+
+INPUTS = (Kind.RASTER, Kind.VECTOR, Kind.LABELS, Kind.FILE, Kind.FOLDER)
+OUTPUTS = (Kind.NEW_RASTER, Kind.NEW_VECTOR, Kind.NEW_FILE, Kind.NEW_FOLDER)
+
+
+@dataclass(frozen=True)
+class Parameter:
+    kind: Kind
+    title: str
+    help: str
+    default: Any = None
+    required: bool = False
+    positional: bool = False
+    many: bool = False
+    choices: tuple[str, ...] = ()
+    limits: tuple[float, float] | None = None
+    of: str = ""  # the layer parameter that a field belongs to
+    suffix: str = ""  # of a file
+    beside: str = (
+        ""  # an output that is written unasked, under the main one's name with this ending
+    )
+    advanced: bool = False
+    headless: bool = False  # QGIS has no use for it
+    name: str = ""
+
+    @property
+    def flag(self) -> str:
+        return "--" + self.name.replace("_", "-")
+
+
+def option(kind: Kind, title: str, help: str, default: Any = None, **details: Any) -> Any:
+    default = () if details.get("many") else False if kind is Kind.FLAG else default
+    return field(default=default, metadata={"": Parameter(kind, title, help, default, **details)})
+
+
+@dataclass
+class Task:
+    """A task's options. Its docstring is its help."""
+
+    name: ClassVar[str]
+    title: ClassVar[str]
+    group: ClassVar[str]
+    work: ClassVar[str]  # "module:function" in the engine, imported only to run it
+    figures: ClassVar[tuple[str, ...]] = ()  # numbers in the result that QGIS models may use
+
+    @classmethod
+    def parameters(cls) -> list[Parameter]:
+        return [replace(entry.metadata[""], name=entry.name) for entry in fields(cls)]
+
+    @classmethod
+    def help(cls) -> str:
+        return inspect.cleandoc(cls.__doc__ or "")
+
+    def __post_init__(self) -> None:
+        for parameter in self.parameters():
+            value = getattr(self, parameter.name)
+            if parameter.many:
+                values = [value] if isinstance(value, (str, Path)) else value
+                value = tuple(_checked(parameter, item) for item in values)
+            elif value is not None:
+                value = _checked(parameter, value)
+            elif parameter.beside and getattr(self, "out", None):
+                out = Path(self.out)  # type: ignore[attr-defined]
+                value = out.with_name(out.stem + parameter.beside).absolute()
+            setattr(self, parameter.name, value)
+
+    def paths(self, kinds: tuple[Kind, ...]) -> Iterator[tuple[Parameter, Path]]:
+        for parameter in self.parameters():
+            value = getattr(self, parameter.name)
+            if parameter.kind in kinds and value:
+                for path in value if parameter.many else [value]:
+                    yield parameter, path
+
+    def check(self) -> None:
+        """Refuse what is wrong on its face, before anything slow is imported."""
+        for parameter in self.parameters():
+            if parameter.required and getattr(self, parameter.name) in (None, ()):
+                raise CallunaError(f"{parameter.title} is missing. Give it as {parameter.flag}.")
+        taken: dict[Path, Parameter] = {}
+        for parameter, path in self.paths(INPUTS):
+            if not os.path.exists(path):
+                raise CallunaError(
+                    f"{path} does not exist. Check the path given as {parameter.flag}."
+                )
+            if parameter.kind in (Kind.FILE, Kind.FOLDER) and path.is_dir() != (
+                parameter.kind is Kind.FOLDER
+            ):
+                wanted = parameter.kind.name.lower()
+                raise CallunaError(f"{path} is not a {wanted}. Give one as {parameter.flag}.")
+            taken[path] = parameter
+        for parameter, path in self.paths(OUTPUTS):
+            for other, user in taken.items():
+                if _same_file(path, other):
+                    raise CallunaError(
+                        f"{path} is both {user.flag} and {parameter.flag}, so writing one would "
+                        "destroy the other. Choose another name for the output."
+                    )
+            if path.exists() and path.is_dir() != (parameter.kind is Kind.NEW_FOLDER):
+                found = "folder" if path.is_dir() else "file"
+                raise CallunaError(
+                    f"{path} is a {found}. Choose another name for {parameter.flag}."
+                )
+            taken[path] = parameter
+
+    def run(self) -> Result:
+        self.check()
+        module, function = self.work.split(":")
+        result: Result = getattr(import_module(f"..{module}", __package__), function)(self)
+        return result
+
+    def arguments(self) -> list[str]:
+        """The command line that runs this task."""
+        options, positionals = [], []
+        for parameter in self.parameters():
+            value = getattr(self, parameter.name)
+            if value is None or value == parameter.default:
+                continue
+            if parameter.positional:
+                positionals.append(str(value))
+            elif parameter.kind is Kind.FLAG:
+                options.append(parameter.flag)
+            else:
+                options += [f"{parameter.flag}={v}" for v in (value if parameter.many else [value])]
+        return [self.name, *positionals, *options]
+
+
+def _checked(parameter: Parameter, value: Any) -> Any:
+    if parameter.kind in INPUTS + OUTPUTS:
+        # Absolute, so that no library mistakes a name for an option or an address.
+        return Path(os.path.abspath(os.path.expanduser(value)))
+    if parameter.choices and value not in parameter.choices:
+        raise CallunaError(
+            f"'{value}' is no choice for {parameter.flag}. Choose from {listing(parameter.choices)}."
+        )
+    if parameter.limits and not parameter.limits[0] <= value <= parameter.limits[1]:
+        low, high = parameter.limits
+        raise CallunaError(f"{parameter.flag} is {value}. Give a value from {low} to {high}.")
+    return value
+
+
+def _same_file(one: Path, other: Path) -> bool:
+    if one.exists() and other.exists():
+        return one.samefile(other)
+    return one.resolve() == other.resolve()

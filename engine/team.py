@@ -1,0 +1,72 @@
+"""The processes that share a job: one, or the ranks that torchrun started."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, TypeVar
+
+import torch
+from torch import distributed
+
+from . import progress
+from .device import explained_memory_errors, find_device
+
+T = TypeVar("T")
+
+# Ranks wait this long for one that is slow. A dead one closes its sockets and is noticed at once.
+_PATIENCE = timedelta(minutes=30)
+
+
+@dataclass(frozen=True)
+class Team:
+    device: torch.device
+    rank: int = 0
+    size: int = 1
+
+    @property
+    def leads(self) -> bool:
+        """Whether this process is the one that writes."""
+        return self.rank == 0
+
+    def share(self, items: Sequence[T]) -> Sequence[T]:
+        """This rank's part of work that every rank lists in the same order."""
+        return items[self.rank :: self.size]
+
+    def gather(self, item: T) -> list[T]:
+        """Every rank's item, on every rank."""
+        if self.size == 1:
+            return [item]
+        items: list[Any] = [None] * self.size
+        distributed.all_gather_object(items, item)
+        return items
+
+    def join(self, results: Sequence[T]) -> list[T]:
+        """Undo `share`: every rank's results, in the order of the whole list."""
+        shares = self.gather(results)
+        return [shares[at % self.size][at // self.size] for at in range(sum(map(len, shares)))]
+
+
+@contextmanager
+def join_team(wanted_device: str) -> Iterator[Team]:
+    device = find_device(wanted_device)
+    with ExitStack() as stack:
+        stack.enter_context(explained_memory_errors())
+        if not distributed.is_available() or not distributed.is_torchelastic_launched():
+            yield Team(device)
+            return
+        if device.type == "cuda":
+            device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
+            torch.cuda.set_device(device)
+        # Plain objects go by gloo even beside GPUs, which spares GPU memory.
+        backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
+        distributed.init_process_group(backend, timeout=_PATIENCE)
+        team = Team(device, distributed.get_rank(), distributed.get_world_size())
+        if not team.leads:
+            stack.enter_context(progress.listening(progress.Listener()))
+        yield team
+        distributed.barrier()
+        distributed.destroy_process_group()

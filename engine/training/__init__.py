@@ -1,0 +1,1 @@
+"""Sampling, splits and the one training loop."""

@@ -1,0 +1,206 @@
+"""The Train task."""
+
+from __future__ import annotations
+
+import hashlib
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from .. import __version__, progress
+from ..errors import CallunaError, listing
+from ..evaluation.metrics import HEADLINE, weakest_classes
+from ..geo.label_files import place, read_drawn
+from ..geo.stack import open_stack
+from ..launch import launch, needs_launch
+from ..limits import MAX_WINDOW
+from ..models.base import Network, Recipe, Survey
+from ..models.card import Card
+from ..models.file import Model, save_model
+from ..models.registry import choose_network, network_class
+from ..outputs import staging
+from ..reports.training import write_training_report
+from ..tasks.declare import Result
+from ..tasks.training import Train
+from ..team import Team, join_team
+from .checkpoint import Checkpoints, checkpoints_for
+from .chip_files import list_chips
+from .chips import ChipSource
+from .ground import Source, Split
+from .layers import LayerSource
+from .learn import Learner
+
+
+def train(job: Train) -> Result:
+    if needs_launch(job.devices):
+        return launch(job, job.devices, job.device)
+    with join_team(job.device) as team, open_source(job) as source, staging() as stage:
+        # Drafted first, so that a folder that cannot be written is found before the work.
+        drafts = (stage.draft(job.out), stage.draft(job.report)) if team.leads else None
+        digest = _digest(job, source, team)
+        with checkpoints_for(job.out, digest, team, resume=job.resume) as checkpoints:
+            model, split = learn_model(job, source, team, checkpoints)
+            if drafts is None:
+                return {}
+            save_model(model, drafts[0])
+            write_training_report(drafts[1], job.out.name, model.card, split.outlines)
+    return _result(job, model.card)
+
+
+@contextmanager
+def open_source(job: Train) -> Iterator[Source]:
+    if job.chips:
+        yield ChipSource(list_chips(job.chips, job.groups), job.pixel_size)
+    elif job.labels:
+        with open_stack(job.image, job.lidar) as stack:
+            drawn = read_drawn(job.labels, job.class_field, job.layer, job.labels_crs)
+            yield LayerSource(stack, *place(drawn, stack.grid, stack.main.path))
+
+
+def learn_model(
+    job: Train, source: Source, team: Team, checkpoints: Checkpoints | None = None
+) -> tuple[Model, Split]:
+    began = time.monotonic()
+    name, learner, network = prepare(job, source, team, checkpoints)
+    outcome = learner.learn(network)
+    validation = outcome.figures["validation"]
+    unvalidated = [
+        class_name
+        for k, class_name in enumerate(source.legend.names)
+        if not (validation and validation["classes"][k]["support"])
+    ]
+    if unvalidated:
+        progress.warn(
+            f"Not validated: {listing(unvalidated)}. The model learns these classes, but there "
+            "are too few labels, far enough apart, to hold any out. Add some elsewhere on the site."
+        )
+    facts = {
+        "calluna_version": __version__,
+        "title": network.title,
+        "recipe": job.recipe,
+        "settings": asdict(learner.recipe),
+        "layout": asdict(network.layout),
+        "parameters": sum(parameter.numel() for parameter in network.parameters()),
+        "seed": job.seed,
+        "split": job.split,
+        "method": learner.split.method,
+        "unit": source.unit,
+        "labels": source.label_count,
+        "windows": outcome.windows,
+        "refitted": outcome.refitted,
+        "not_validated": unvalidated,
+        "curves": outcome.curves,
+        "device": team.device.type,
+        "devices": team.size,
+        "footprint": source.footprint(learner.split),
+        **outcome.figures,
+    }
+    progress.say(f"Training took {time.monotonic() - began:.0f} s.")
+    card = Card(name, asdict(network.config), source.legend, source.sensor, facts)
+    return Model(card, outcome.network, outcome.judge), learner.split
+
+
+def prepare(
+    job: Train, source: Source, team: Team, checkpoints: Checkpoints | None = None
+) -> tuple[str, Learner, Network]:
+    """Choose and build the network, and split the labels."""
+    if len(source.legend) < 2:
+        raise CallunaError(
+            f"{job.labels or job.chips} has only the class {listing(source.legend.names)}. "
+            "Unlabelled ground is not a class: also label what it should be told apart from."
+        )
+    survey = Survey(
+        source.sensor,
+        source.label_width,
+        job.recipe == "paper",
+        job.window or source.chip_size,
+        job.backbone,
+        job.graph,
+        job.without,
+    )
+    if (survey.window or 0) > MAX_WINDOW:
+        raise CallunaError(
+            f"The chips in {job.chips} are {survey.window} pixels wide; the limit is {MAX_WINDOW}. "
+            "Cut them smaller."
+        )
+    name = choose_network(job.model, survey)
+    kind = network_class(name)
+    _require_known_options(job, kind)
+    torch.manual_seed(job.seed)
+    network = kind(kind.configure(survey), source.sensor, len(source.legend))
+    chosen = ", chosen for this kind of input" if job.model == "auto" else ""
+    progress.say(f"Model: {network.title}{chosen}, on {team.size} x {team.device.type.upper()}.")
+    if team.leads:  # the others then find the download in the cache
+        network.load_pretrained(job.weights)
+    team.gather(None)
+    if not team.leads:
+        network.load_pretrained(job.weights)
+    share = job.train_share or (0.6 if job.split == "random" else 0.8)
+    learnt = source.labelled_pixels * (share if job.split == "random" else 1)
+    recipe = _with_overrides(network.recipe(learnt), job, team)
+    split = source.split(network.layout, recipe, job.split, share, np.random.default_rng(job.seed))
+    return (
+        name,
+        Learner(source, split, recipe, team, job.seed, checkpoints),
+        network.to(team.device),
+    )
+
+
+def _require_known_options(job: Train, kind: type[Network]) -> None:
+    given = {
+        "paper": job.recipe == "paper" and "--recipe paper",
+        "window": job.window and "--window",
+        "backbone": job.backbone and "--backbone",
+        "graph": job.graph != "keypoints" and "--graph",
+    }
+    unknown = [flag for option, flag in given.items() if flag and option not in kind.options]
+    unknown += [f"--without {part}" for part in job.without if part not in kind.parts]
+    if unknown:
+        raise CallunaError(
+            f"{unknown[0]} does not apply to {kind.title}. Leave it out, or choose another --model."
+        )
+
+
+def _with_overrides(recipe: Recipe, job: Train, team: Team) -> Recipe:
+    # The papers give their batch for each device.
+    batch_size = recipe.batch_size * (team.size if job.recipe == "paper" else 1)
+    return replace(
+        recipe,
+        epochs=job.epochs or recipe.epochs,
+        batch_size=job.batch_size or batch_size,
+        learning_rate=job.learning_rate or recipe.learning_rate,
+    )
+
+
+def _digest(job: Train, source: Source, team: Team) -> str:
+    settings = {k: v for k, v in asdict(job).items() if isinstance(v, (str, int, float))}
+    for incidental in ("resume", "device", "devices"):
+        del settings[incidental]
+    facts = (settings, job.without, source.legend, source.sensor, source.digest(), team.size)
+    return hashlib.sha256(repr(facts).encode()).hexdigest()
+
+
+def _result(job: Train, card: Card) -> Result:
+    facts = card.training
+    result: dict[str, Any] = {
+        "model_file": str(job.out),
+        "report": str(job.report),
+        "model": card.network,
+        "classes": list(card.legend.names),
+        **{key: facts.get(key) for key in ("validation", "forest", "not_validated", "refitted")},
+    }
+    lines = []
+    for part in ("validation", "test"):
+        if figures := facts.get(part):
+            result[part] = figures
+            shown = ", ".join(f"{title} {figures[key]:.1%}" for key, title in HEADLINE.items())
+            lines.append(f"{part.capitalize()} ({job.split} split): {shown}.")
+    if facts["validation"]:
+        lines.append(weakest_classes(facts["validation"]))
+    result["summary"] = "\n".join([*lines, f"Model:  {job.out}", f"Report: {job.report}"])
+    return result

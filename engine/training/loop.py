@@ -1,0 +1,226 @@
+"""The one training loop, for every network and recipe, on one process or many."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.nn.parallel import DistributedDataParallel
+
+from .. import progress
+from ..background import prefetch
+from ..device import mixed_precision
+from ..errors import CallunaError
+from ..geo.patch import UNKNOWN
+from ..models.base import Batch, Example, Network, Recipe
+from ..team import Team
+from .checkpoint import Checkpoints
+
+Curves = list[dict[str, float | None]]
+_CURVE_POINTS = 25
+
+
+class Fit:
+    """Every rank holds all examples and walks the same batches, taking its slice of each.
+
+    All randomness comes from the seed, the epoch and the example, so the number of ranks does not
+    change what is learnt, dropout and batch norm aside, and a resumed run continues exactly.
+    """
+
+    def __init__(
+        self, network: Network, recipe: Recipe, examples: Sequence[Example], team: Team, seed: int
+    ) -> None:
+        self.network, self.recipe, self.examples = network, recipe, examples
+        self.team, self.seed = team, seed
+        # Equal batches, so that none is too small for batch norm or to share among ranks.
+        self.steps = max(
+            1, min(round(len(examples) / recipe.batch_size), len(examples) // (2 * team.size))
+        )
+        if len(examples) < 2 * team.size:
+            raise CallunaError(
+                f"{len(examples)} training windows are too few for {team.size} device(s). "
+                "Add labels, or use fewer devices."
+            )
+        self.weights = _class_weights(examples, network.class_count, recipe.balance).to(team.device)
+        self.runner = _replicate(network, team)
+        self.optimiser = _optimiser(network, recipe)
+        uses_float16 = mixed_precision(team.device).fast_dtype == torch.float16
+        self.scaler = torch.amp.GradScaler("cuda", enabled=uses_float16)
+        self.curves: Curves = []
+        self.best: dict[str, Tensor] = {}
+
+    def run(
+        self,
+        name: str,
+        stage: str,
+        validation: Sequence[Example] = (),
+        checkpoints: Checkpoints | None = None,
+    ) -> Curves:
+        if checkpoints and (
+            saved := self.team.gather(checkpoints.load(name) if self.team.leads else None)[0]
+        ):
+            self._restore(*saved)
+            progress.say(f"Resuming the {name} fit after epoch {len(self.curves)}.")
+        epochs = range(len(self.curves), self.recipe.epochs)
+        steps = (
+            step for epoch in epochs for step in self._epoch(epoch, validation, name, checkpoints)
+        )
+        for _ in progress.track(steps, stage, len(epochs) * self.steps):
+            pass
+        if self.best:
+            self.network.load_state_dict(self.best)
+        if self.team.size > 1:  # ranks on a CPU each keep their own batch-norm statistics
+            for buffer in self.network.buffers():
+                torch.distributed.broadcast(buffer, 0)
+        self.network.eval()
+        return self.curves
+
+    def _epoch(
+        self, epoch: int, validation: Sequence[Example], name: str, checkpoints: Checkpoints | None
+    ) -> Iterator[None]:
+        torch.manual_seed(
+            int(np.random.default_rng([self.seed, epoch, self.team.rank]).integers(2**62))
+        )
+        self.runner.train()
+        order = np.random.default_rng([self.seed, epoch]).permutation(len(self.examples))
+        slices = [
+            part[self.team.rank :: self.team.size] for part in np.array_split(order, self.steps)
+        ]
+        workers = 1 if self.team.device.type == "cpu" else 4
+        total = torch.zeros((), device=self.team.device)
+        for step, batch in enumerate(
+            prefetch(lambda part: self._batch(part, epoch), slices, workers)
+        ):
+            total += self.step(
+                *batch, (epoch * self.steps + step) / (self.recipe.epochs * self.steps)
+            )
+            yield
+        loss = sum(self.team.gather(float(total))) / self.steps
+        if not math.isfinite(loss):
+            raise CallunaError(
+                f"Training diverged in epoch {epoch + 1}: the loss is no longer a number. Lower "
+                "the learning rate, and check the imagery for extreme values."
+            )
+        if self.recipe.keep_lowest_loss and all(loss < (c["loss"] or 0) for c in self.curves):
+            self.best = {key: value.clone() for key, value in self.network.state_dict().items()}
+        due = (self.recipe.epochs - 1 - epoch) % -(-self.recipe.epochs // _CURVE_POINTS) == 0
+        self.curves.append({"loss": loss, **self._validate(validation if due else ())})
+        if checkpoints and self.team.leads:
+            checkpoints.save(name, *self._state())
+
+    def _batch(self, indexes: np.ndarray, epoch: int) -> tuple[Batch, Tensor]:
+        drawn = [
+            self.network.draw(
+                self.examples[i], self.examples, np.random.default_rng([self.seed, epoch, i, 1])
+            )
+            for i in indexes.tolist()
+        ]
+        return self.network.collate(drawn), _targets(drawn)
+
+    def step(self, batch: Batch, targets: Tensor, elapsed: float) -> Tensor:
+        """Update the weights, `elapsed` of the way through; return this rank's part of the loss."""
+        for group in self.optimiser.param_groups:
+            group["lr"] = self.recipe.learning_rate * (
+                1 if self.recipe.plain_adam else _cosine(elapsed)
+            )
+        targets = targets.to(self.team.device, non_blocking=True)
+        weight = (self.weights[targets] * (targets != UNKNOWN)).sum()
+        if self.team.size > 1:
+            torch.distributed.all_reduce(weight)
+        with mixed_precision(self.team.device):
+            logits = self.runner(self.network.to_device(batch)).logits
+        loss = self._summed_loss(logits.float(), targets) / weight.clamp(min=1e-9)
+        self.optimiser.zero_grad()
+        self.scaler.scale(loss * self.team.size).backward()  # DDP averages where we want the sum
+        if not self.recipe.plain_adam:
+            self.scaler.unscale_(self.optimiser)
+            nn.utils.clip_grad_norm_(self.optimiser.param_groups[0]["params"], 5.0)
+        self.scaler.step(self.optimiser)
+        self.scaler.update()
+        return loss.detach()
+
+    def _summed_loss(self, logits: Tensor, targets: Tensor) -> Tensor:
+        losses = functional.cross_entropy(
+            logits,
+            targets,
+            ignore_index=UNKNOWN,
+            reduction="none",
+            label_smoothing=self.recipe.smoothing,
+        )
+        return (losses * self.weights[targets]).sum()
+
+    @torch.inference_mode()
+    def _validate(self, examples: Sequence[Example]) -> dict[str, float | None]:
+        """Only for the learning curves: nothing is chosen on these figures."""
+        sums = np.zeros(4)
+        self.network.eval()
+        for start in self.team.share(range(0, len(examples), self.recipe.batch_size)):
+            part = examples[start : start + self.recipe.batch_size]
+            logits = self.network.score(part).logits
+            targets = _targets([self.network.plain(example) for example in part]).to(logits.device)
+            known = targets != UNKNOWN
+            sums += [
+                float(self._summed_loss(logits, targets)),
+                float(self.weights[targets[known]].sum()),
+                int((logits.argmax(dim=1) == targets).sum()),
+                int(known.sum()),
+            ]
+        loss, weight, right, count = np.sum(self.team.gather(sums), axis=0) if examples else sums
+        return {
+            "validation_loss": loss / weight if count else None,
+            "validation_accuracy": right / count if count else None,
+        }
+
+    def _state(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
+        tensors = {f"network/{key}": value for key, value in self.network.state_dict().items()}
+        tensors |= {f"best/{key}": value for key, value in self.best.items()}
+        for index, moments in self.optimiser.state_dict()["state"].items():
+            tensors |= {f"{index}/{key}": value for key, value in moments.items()}
+        return tensors, {"curves": self.curves, "scaler": self.scaler.state_dict()}
+
+    def _restore(self, tensors: dict[str, Tensor], facts: dict[str, Any]) -> None:
+        parts: dict[str, dict[str, Tensor]] = {}
+        for name, tensor in tensors.items():
+            part, key = name.split("/", 1)
+            parts.setdefault(part, {})[key] = tensor
+        self.network.load_state_dict(parts.pop("network"))
+        self.best = parts.pop("best", {})
+        moments = {int(index): state for index, state in parts.items()}
+        self.optimiser.load_state_dict(self.optimiser.state_dict() | {"state": moments})
+        self.scaler.load_state_dict(facts["scaler"])
+        self.curves = facts["curves"]
+
+
+def _targets(examples: Sequence[Example]) -> Tensor:
+    return torch.from_numpy(np.stack([example.target for example in examples])).long()
+
+
+def _cosine(elapsed: float) -> float:
+    return min(1, 0.02 + elapsed / 0.08) * (1 + math.cos(math.pi * elapsed)) / 2
+
+
+def _class_weights(examples: Sequence[Example], class_count: int, balance: float) -> Tensor:
+    counts = np.ones(class_count)
+    for example in examples:
+        counts += np.bincount(example.target[example.target != UNKNOWN], minlength=class_count)
+    return torch.from_numpy(np.minimum((counts.mean() / counts) ** balance, 20)).float()
+
+
+def _optimiser(network: Network, recipe: Recipe) -> torch.optim.Optimizer:
+    kind = torch.optim.Adam if recipe.plain_adam else torch.optim.AdamW
+    learning = [parameter for parameter in network.parameters() if parameter.requires_grad]
+    return kind(learning, recipe.learning_rate, weight_decay=recipe.weight_decay, foreach=True)
+
+
+def _replicate(network: Network, team: Team) -> nn.Module:
+    if team.size == 1:
+        return network
+    if team.device.type == "cuda":
+        nn.SyncBatchNorm.convert_sync_batchnorm(network)
+    # Scalers are the same on every rank, and batch-norm statistics are shared once, at the end.
+    return DistributedDataParallel(network, broadcast_buffers=False, gradient_as_bucket_view=True)
