@@ -16,7 +16,7 @@ from .tasks.declare import Result
 
 def _as_function(task: type[Task]) -> Callable[..., Result]:
     def function(**options: Any) -> Result:
-        return task(**options).run()
+        return task.create(**options).run()
 
     function.__name__, function.__doc__ = task.name.replace("-", "_"), task.help()
     function.__signature__ = inspect.signature(task)  # type: ignore[attr-defined]

@@ -9,6 +9,7 @@ import sys
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 from . import __version__, progress
 from .errors import CallunaError
@@ -20,7 +21,8 @@ CANCELLED = 130
 
 def _to_click(parameter: Parameter) -> click.Parameter:
     if parameter.positional:
-        return click.Argument([parameter.name], required=parameter.required)
+        choices = click.Choice(parameter.choices) if parameter.choices else None
+        return click.Argument([parameter.name], type=choices, required=parameter.required)
     kind: Any = {Kind.INTEGER: int, Kind.NUMBER: float, Kind.FLAG: bool}.get(parameter.kind, str)
     return click.Option(
         [parameter.flag],
@@ -38,7 +40,9 @@ def _to_click(parameter: Parameter) -> click.Parameter:
 
 def command(task: type[Task]) -> click.Command:
     def run(as_json: bool, events: bool, **options: Any) -> None:
-        _run(task, options, as_json=as_json, events=events)
+        source = click.get_current_context().get_parameter_source
+        given = {k: v for k, v in options.items() if source(k) is not ParameterSource.DEFAULT}
+        _run(task, given, as_json=as_json, events=events)
 
     extras = [
         click.Option(
@@ -62,7 +66,7 @@ def _run(task: type[Task], options: dict[str, Any], *, as_json: bool, events: bo
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # unwind, so that drafts are removed
     try:
         with progress.listening(listener):
-            result = task(**options).run()
+            result = task.create(**options).run()
     except KeyboardInterrupt:
         listener.fail("Cancelled.")
         sys.exit(CANCELLED)
@@ -80,15 +84,17 @@ def _run(task: type[Task], options: dict[str, Any], *, as_json: bool, events: bo
         click.echo(json.dumps(result) if as_json else result["summary"])
 
 
-def _spare_idle_cores() -> None:
-    """NumPy's own threads would spin beside torch's and the reader's."""
-    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
+def _configure_libraries() -> None:
+    """These are read when the libraries load, so they are set before any task imports them."""
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")  # or NumPy's threads spin beside torch's
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # huge pages: large tensors fault in faster
+    os.environ.setdefault("PYTORCH_ENABLE_MPS_FALLBACK", "1")
 
 
 main = click.Group(
     "calluna",
     {task.name: command(task) for task in TASKS},
-    callback=_spare_idle_cores,
+    callback=_configure_libraries,
     help="Vegetation maps from drone, hyperspectral and LiDAR imagery.",
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
-import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -24,18 +22,7 @@ def find_device(wanted: str = "auto") -> torch.device:
             f"This installation of torch finds no {name.upper()} device. Leave the device on "
             "'auto', or install a build of torch for your GPU."
         )
-    _reuse_freed_memory()
     return torch.device(name)
-
-
-def _reuse_freed_memory() -> None:
-    """glibc hands each large block back to the system, and faulting it in again halves our speed."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold, arena_max = -1, -3, -8
-        mallopt = ctypes.CDLL("libc.so.6").mallopt
-        mallopt(trim_threshold, 2**30)
-        mallopt(mmap_threshold, 2**29)
-        mallopt(arena_max, 1)
 
 
 def mixed_precision(device: torch.device, *, on_cpu: bool = False) -> torch.autocast:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from .errors import CallunaError
-from .heath import HEATH
+from .heath import HEATH, Entry
 from .limits import MAX_CLASS_CODE, MAX_CLASSES
 from .tables import fold, tidy
 
@@ -36,6 +36,13 @@ class Legend:
     @property
     def dtype(self) -> str:
         return "uint8" if max(self.codes) <= 255 and self.nodata <= 255 else "uint16"
+
+    @property
+    def entries(self) -> list[Entry]:
+        return [
+            Entry(name, colour=colour)
+            for name, colour in zip(self.names, self.colours, strict=True)
+        ]
 
     def index_of(self, name: str) -> int | None:
         """Find a class by its name in any case or spacing, or else by its code."""

@@ -2,31 +2,47 @@
 
 from __future__ import annotations
 
+import glob
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+from filelock import BaseFileLock, FileLock
 
 from . import progress
 from .errors import CallunaError
 
 # GDAL and SQLite would read these as part of the new file.
 _SIDE_FILES = (".aux.xml", ".ovr", ".msk", ".vat.dbf", "-wal", "-shm")
+_ENDING, _LOCK = ".partial", ".lock"
 
 
 class Staging:
     """Hands out draft paths beside the outputs, and moves the drafts into place together."""
 
-    def __init__(self) -> None:
+    def __init__(self, inputs: Sequence[str]) -> None:
+        self._inputs = inputs
         self._drafts: dict[Path, Path] = {}
+        self._locks: list[BaseFileLock] = []
 
     def draft(self, out: Path) -> Path:
         """Return where to write `out`. Other files in that folder are scratch."""
+        if out.exists() and any(
+            os.path.exists(file) and out.samefile(file) for file in self._inputs
+        ):
+            raise CallunaError(
+                f"{out} is part of an input, and writing would destroy it. Choose another name."
+            )
+        prefix = f".{out.name[:40]}."
         try:
             out.parent.mkdir(parents=True, exist_ok=True)
-            folder = Path(tempfile.mkdtemp(".partial", f".{out.name[:40]}.", out.parent))
+            _remove_abandoned(out.parent, prefix)
+            folder = Path(tempfile.mkdtemp(_ENDING, prefix, out.parent))
+            self._locks.append(FileLock(folder / _LOCK))
+            self._locks[-1].acquire()
         except OSError as error:
             raise CallunaError(
                 f"Cannot write {out}: {error.strerror}. Choose a folder that you can write to."
@@ -35,19 +51,46 @@ class Staging:
         self._drafts[out] = folder / out.name
         return self._drafts[out]
 
+    def draft_folder(self, out: Path) -> Path:
+        """The same for a folder. One with files in it is never replaced."""
+        if out.exists() and any(out.iterdir()):
+            raise CallunaError(f"{out} is not empty. Choose a new or empty folder.")
+        draft = self.draft(out)
+        draft.mkdir()
+        return draft
+
     def publish(self) -> None:
         # The main output is drafted first, and appears last.
         for out, draft in reversed(self._drafts.items()):
             if draft.exists():
                 _replace(out, draft)
 
+    def explain(self, error: OSError) -> CallunaError:
+        return CallunaError(
+            f"Could not write {next(iter(self._drafts), 'the output')} "
+            f"({error.strerror or error}). "
+            "Check that the disk has room and that you may write there."
+        )
+
     def discard(self) -> None:
+        for lock in self._locks:
+            lock.release()
         for draft in self._drafts.values():
             shutil.rmtree(draft.parent, ignore_errors=True)
 
 
+def _remove_abandoned(parent: Path, prefix: str) -> None:
+    """A killed run leaves its draft, but no longer holds the lock on it."""
+    for folder in parent.glob(f"{glob.escape(prefix)}*{_ENDING}"):
+        with suppress(OSError):  # which includes finding the lock held
+            FileLock(folder / _LOCK, blocking=False).acquire().lock.release()
+            shutil.rmtree(folder)
+
+
 def _replace(out: Path, draft: Path) -> None:
     try:
+        if draft.is_dir() and out.is_dir():
+            out.rmdir()
         os.replace(draft, out)
         for ending in _SIDE_FILES:
             old, new = Path(f"{out}{ending}"), Path(f"{draft}{ending}")
@@ -63,11 +106,16 @@ def _replace(out: Path, draft: Path) -> None:
 
 
 @contextmanager
-def staging() -> Iterator[Staging]:
-    """Publish the drafts if the block succeeds, and leave nothing behind either way."""
-    stage = Staging()
+def staging(inputs: Sequence[str] = ()) -> Iterator[Staging]:
+    """Publish the drafts if the block succeeds, and leave nothing behind either way.
+
+    `inputs` are files that are read without being named in the task, such as a VRT's sources.
+    """
+    stage = Staging(inputs)
     try:
         yield stage
         stage.publish()
+    except OSError as error:
+        raise stage.explain(error) from error
     finally:
         stage.discard()

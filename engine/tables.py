@@ -35,6 +35,13 @@ def find_name(wanted: Iterable[str], names: Sequence[str]) -> str | None:
     return None
 
 
+def split_names(lists: Iterable[str]) -> list[str]:
+    """Names with commas between them. One that holds a comma is put in double quotes."""
+    return [
+        name for text in lists for name in next(csv.reader([tidy(text)], skipinitialspace=True), [])
+    ]
+
+
 @dataclass(frozen=True)
 class Table:
     path: Path

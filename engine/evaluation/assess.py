@@ -2,25 +2,21 @@
 
 from __future__ import annotations
 
-import json
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-import shapely
-
 from .. import progress
-from ..errors import CallunaError, listing
-from ..geo.grid import Box, Grid
+from ..errors import CallunaError
 from ..geo.label_files import Drawn, place, read_drawn
-from ..geo.labels import Labels
 from ..geo.maps import ClassMap
 from ..legend import Legend
+from ..monitoring.sample import DESIGN_FIELDS
 from ..outputs import staging
 from ..tasks.declare import Result
 from ..tasks.mapping import Assess
-from .footprint import FOOTPRINT_TAG, footprint_shapes
+from .check_points import assess_points
 from .metrics import HEADLINE, summarise, weakest_classes
+from .reference import match_classes, share_seen_in_training
 from .tally import Tally
 
 _TILE = 2048
@@ -29,11 +25,19 @@ _TILE = 2048
 def assess(job: Assess) -> Result:
     drawn = read_drawn(job.reference, job.class_field, job.layer, job.labels_crs)
     with ClassMap(job.map) as mapped:
-        result = _assess_drawn(drawn, mapped)
+        if set(DESIGN_FIELDS) <= set(drawn.fields):
+            result = assess_points(drawn, drawn.fields, mapped)
+        else:
+            result = _assess_drawn(drawn, mapped)
     for note in result["notes"]:
         progress.warn(note)
     shown = ", ".join(f"{title} {result[key]:.1%}" for key, title in HEADLINE.items())
     lines = [f"{shown}.", weakest_classes(result), result["basis"]]
+    for area in result.get("areas", ()):
+        interval = (
+            " ({:,.0f} to {:,.0f})".format(*area["interval_m2"]) if area["interval_m2"] else ""
+        )
+        lines.append(f"  {area['name']}: {area['estimated_m2']:,.0f} square metres{interval}")
     if job.out:
         _write_report(job.out, job, mapped.legend, result)
         result["report"] = str(job.out)
@@ -67,7 +71,7 @@ def _assess_drawn(drawn: Drawn, mapped: ClassMap) -> Result:
     tally = Tally.empty(labels.classes, labels.origins, len(names))
     boxes = labels.boxes(_TILE // cell * cell)
     for box in progress.track(boxes, "Comparing", len(boxes)):
-        cells: Box = box.in_cells(cell)
+        cells = box.in_cells(cell)
         tally.add_cells(labels, cells, mapped.read(cells), cell)
     figures = summarise(tally, names)
     if figures is None:
@@ -85,40 +89,11 @@ def _assess_drawn(drawn: Drawn, mapped: ClassMap) -> Result:
         "seen_in_training": seen,
         "basis": "These are plain figures for the reference pixels. The reference is not a "
         "probability sample, so they are no estimate for the whole map.",
-        "notes": notes + seen_note(seen),
+        "notes": notes + _seen_note(seen),
     }
 
 
-def match_classes(
-    reference: tuple[str, ...], mapped: ClassMap, path: Path
-) -> tuple[list[str], np.ndarray, list[str]]:
-    """All class names, the map's first; where each reference class is among them; any note."""
-    found = [mapped.legend.index_of(name) for name in reference]
-    extra = [name for name, index in zip(reference, found, strict=True) if index is None]
-    if len(extra) == len(reference):
-        raise CallunaError(
-            f"No class of {path} ({listing(reference, 4)}) is in the legend of {mapped.path} "
-            f"({listing(mapped.legend.names, 4)}). Check the class field."
-        )
-    names = [*mapped.legend.names, *extra]
-    indexes = [names.index(n) if i is None else i for n, i in zip(reference, found, strict=True)]
-    note = f"The map has no class {listing(extra)}, so that reference ground counts as wrong."
-    return names, np.array(indexes), [note] if extra else []
-
-
-def share_seen_in_training(labels: Labels, mapped: ClassMap, pixels: Grid) -> float | None:
-    """None if the map does not say what its model learnt from."""
-    stored = mapped.dataset.tags().get(FOOTPRINT_TAG)
-    if not stored:
-        return None
-    learnt = footprint_shapes(json.loads(stored), pixels)
-    which, near = shapely.STRtree(learnt).query(labels.shapes, "intersects")
-    overlaps = shapely.area(shapely.intersection(labels.shapes[which], learnt[near]))
-    areas = shapely.area(labels.shapes)
-    return float(np.minimum(np.bincount(which, overlaps, len(labels)), areas).sum() / areas.sum())
-
-
-def seen_note(share: float | None) -> list[str]:
+def _seen_note(share: float | None) -> list[str]:
     if not share or share < 0.005:
         return []
     return [

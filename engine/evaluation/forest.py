@@ -2,19 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 import numpy as np
 from sklearn.ensemble import RandomForestClassifier
 
-from .metrics import headline
+from .metrics import from_labels
 
 Pixels = tuple[np.ndarray, np.ndarray]  # values [n, bands] and classes [n]
 
 
-def forest_figures(
-    training: Pixels, held_out: Pixels, names: Sequence[str], seed: int
-) -> dict[str, float] | None:
+def forest_figures(training: Pixels, held_out: Pixels, seed: int) -> dict[str, float] | None:
     values, truth = held_out
     if not len(truth):
         return None
@@ -22,6 +18,4 @@ def forest_figures(
     forest = RandomForestClassifier(
         100, max_samples=min(len(training[1]), 4000), n_jobs=-1, random_state=seed
     )
-    mapped = forest.fit(*training).predict(values)
-    counts = (np.bincount(k, None, len(names)) for k in (truth[mapped == truth], truth, mapped))
-    return headline(*counts)
+    return from_labels(truth, forest.fit(*training).predict(values))

@@ -41,6 +41,11 @@ def headline(hits: np.ndarray, true: np.ndarray, mapped: np.ndarray) -> dict[str
     }
 
 
+def from_labels(truth: np.ndarray, mapped: np.ndarray) -> dict[str, float]:
+    count = max(truth.max(), mapped.max()) + 1
+    return headline(*(np.bincount(k, None, count) for k in (truth[mapped == truth], truth, mapped)))
+
+
 def figures(confusion: np.ndarray, names: Sequence[str]) -> dict[str, Any]:
     hits, true, mapped = confusion.diagonal(), confusion.sum(axis=1), confusion.sum(axis=0)
     precision, recall, f1 = ratio(hits, mapped), ratio(hits, true), ratio(2 * hits, true + mapped)

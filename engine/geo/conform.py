@@ -79,11 +79,11 @@ def _match_lidar(stack: Stack, trained: Sensor) -> None:
             relative, top = next(wanted)
             values = values[np.isfinite(values)]
             if not relative and values.size and not -5 < np.percentile(values, 1) <= top:
-                progress.warn(
-                    f"The model learnt from heights above ground, but {layer.raster.path} holds "
-                    "elevations. The local ground is estimated and taken off."
+                raise CallunaError(
+                    f"The model learnt from heights above ground, up to {top:.3g} m, but "
+                    f"{layer.raster.path} starts at {np.percentile(values, 1):.4g}: it looks like "
+                    "elevations. Give a canopy height, or train a model on surface models."
                 )
-                relative = True
             layer.relative[band] = relative
 
 

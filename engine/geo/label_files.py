@@ -19,7 +19,7 @@ from .grid import Grid
 from .labels import Labels, at_least_a_pixel, only_areas, without_conflicts
 from .maps import stated_classes, stated_colours
 from .raster import grid_of, open_dataset, reading
-from .vectors import read_features
+from .vectors import read_features, read_legend
 
 SUGGESTED = "suggested"
 
@@ -36,6 +36,7 @@ class Drawn:
     crs: CRS | None
     codes: dict[str, int] = field(default_factory=dict)
     colours: dict[str, str] = field(default_factory=dict)
+    fields: dict[str, np.ndarray] = field(default_factory=dict)
 
     @property
     def usable(self) -> np.ndarray:
@@ -55,7 +56,18 @@ def read_drawn(
     )
     origins = features.find("origin")
     independent = np.ones(len(names), bool) if origins is None else origins != SUGGESTED
-    return Drawn(path, features.shapes, names, features.ids, independent, features.crs)
+    colours = {entry.name: entry.colour for entry in read_legend(path)}
+    return Drawn(
+        path,
+        features.shapes,
+        names,
+        features.ids,
+        independent,
+        features.crs,
+        {},
+        colours,
+        features.fields,
+    )
 
 
 def _is_raster(path: Path) -> bool:
@@ -113,7 +125,9 @@ def _trace_raster(path: Path) -> Drawn:
     )
 
 
-def place(drawn: Drawn, grid: Grid, target: Path) -> tuple[Labels, Legend]:
+def place(
+    drawn: Drawn, grid: Grid, target: Path, *, allow_covered: bool = False
+) -> tuple[Labels, Legend]:
     """Put the usable labels on the grid of the raster `target`, and say what was left out."""
     usable = np.flatnonzero(drawn.usable)
     if not len(usable):
@@ -140,7 +154,7 @@ def place(drawn: Drawn, grid: Grid, target: Path) -> tuple[Labels, Legend]:
     covered = [
         n for n, area in zip(legend.names, labels.areas(len(legend)), strict=True) if not area
     ]
-    if covered:
+    if covered and not allow_covered:
         raise CallunaError(
             f"In {drawn.path}, every label of {listing(covered)} lies under a label of another "
             "class, so neither counts there. Cut the overlap out of the larger polygon."

@@ -23,6 +23,13 @@ class Labels:
     origins: np.ndarray  # which drawn feature each shape came from
     independent: np.ndarray  # false where a model proposed the label, so it cannot judge one
 
+    @classmethod
+    def of(cls, shapes: np.ndarray) -> Labels:
+        """Shapes without a class, such as a mask or plots."""
+        return cls(
+            shapes, np.zeros(len(shapes), int), np.arange(len(shapes)), np.ones(len(shapes), bool)
+        )
+
     def __len__(self) -> int:
         return len(self.shapes)
 
@@ -104,6 +111,7 @@ def at_least_a_pixel(shapes: np.ndarray) -> np.ndarray:
     shapes[lines] = shapely.buffer(shapes[lines], 0.71)
     spots = shapely.get_coordinates(shapely.point_on_surface(shapes))
     x, y = np.floor(spots).T
-    tiny = (shapely.area(shapes) < 4) & ~shapely.contains_xy(shapes, x + 0.5, y + 0.5)
+    areas = shapely.area(shapes)
+    tiny = (areas == 0) | ((areas < 4) & ~shapely.contains_xy(shapes, x + 0.5, y + 0.5))
     shapes[tiny] = shapely.box(x, y, x + 1, y + 1)[tiny]
     return shapes

@@ -32,7 +32,7 @@ class Lidar:
         outer = box.grown(reach)
         values = _with_gaps(*self.raster.read(outer, grid))
         rows, columns = box.within(outer).slices
-        values = np.stack([_fill_holes(band, reach)[rows, columns] for band in values])
+        values = np.stack([fill_holes(band, reach)[rows, columns] for band in values])
         if any(self.relative):
             values[self.relative] -= self._ground(box, grid)
         valid = np.isfinite(values).all(axis=0)
@@ -56,7 +56,7 @@ class Lidar:
             lowest = ndimage.minimum_filter(np.nan_to_num(band, nan=np.inf), cells)
             opened = ndimage.maximum_filter(np.where(np.isinf(lowest), -np.inf, lowest), cells)
             opened[np.isinf(opened) | np.isnan(band)] = np.nan
-            grounds.append(ndimage.map_coordinates(_fill_holes(opened, 3), at, order=1))
+            grounds.append(ndimage.map_coordinates(fill_holes(opened, 3), at, order=1))
         return np.stack(grounds)
 
 
@@ -77,7 +77,7 @@ def _with_gaps(values: np.ndarray, valid: np.ndarray) -> np.ndarray:
     return np.where(valid, values, np.float32(np.nan))
 
 
-def _fill_holes(band: np.ndarray, reach: int) -> np.ndarray:
+def fill_holes(band: np.ndarray, reach: int) -> np.ndarray:
     """Give each gap the mean of the values within reach. Wider gaps stay NaN."""
     known = np.isfinite(band)
     if known.all():

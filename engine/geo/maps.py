@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +13,8 @@ import numpy as np
 import rasterio
 import rasterio.shutil
 import rasterio.warp
+from rasterio._err import CPLE_BaseError
+from rasterio.errors import RasterioError
 from rasterio.io import DatasetReader, DatasetWriter
 
 from ..errors import CallunaError
@@ -42,14 +44,37 @@ class Band:
 @contextmanager
 def write_band(
     path: Path, band: Band, grid: Grid, final: Grid, tags: Mapping[str, str]
-) -> Iterator[DatasetWriter]:
-    """Take windows on `grid`, then save them on `final`, tiled and compressed, with overviews.
+) -> Iterator[Callable[[Box, np.ndarray], None]]:
+    """Take boxes on `grid`, then save them on `final`, tiled and compressed, with overviews.
 
     `path` is a draft: scratch files go beside it.
     """
-    scratch = path.with_name(f"cells-{path.name}")
-    with _create(scratch, band, grid, tags) as dataset:
-        yield dataset
+    scratch, filled = path.with_name(f"cells-{path.name}"), []
+
+    def write(box: Box, values: np.ndarray) -> None:
+        dataset.write(values, 1, window=box.window)
+        filled.append(np.count_nonzero(values != band.nodata))
+
+    try:
+        with _create(scratch, band, grid, tags) as dataset:
+            yield write
+        _finish(scratch, path, band, grid, final, tags)
+        # GDAL does not report blocks that a full disk lost as a file was closed.
+        if _count_filled(path if grid.same_pixels(final) else scratch) != sum(filled):
+            raise OSError("part of it was lost")
+    except (RasterioError, CPLE_BaseError) as error:
+        raise OSError(str(error.__cause__ or error)) from error
+
+
+def _count_filled(path: Path) -> int:
+    with rasterio.open(path) as dataset:
+        blocks = (dataset.read(1, window=box.window) for box in grid_of(dataset).box.tiles(2048))
+        return sum(int(np.count_nonzero(block != dataset.nodata)) for block in blocks)
+
+
+def _finish(
+    scratch: Path, path: Path, band: Band, grid: Grid, final: Grid, tags: Mapping[str, str]
+) -> None:
     if not grid.same_pixels(final):
         cells, scratch = scratch, path.with_name(f"regridded-{path.name}")
         with rasterio.open(cells) as source, _create(scratch, band, final, tags) as target:
@@ -85,7 +110,6 @@ def _create(path: Path, band: Band, grid: Grid, tags: Mapping[str, str]) -> Data
         tiled=True,
         compress="zstd",
         zstd_level=1,
-        sparse_ok=True,
         bigtiff="yes",
     )
     dataset.update_tags(**tags)

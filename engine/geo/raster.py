@@ -34,7 +34,10 @@ _LOWEST_MEASURED = -9998
 
 
 def open_dataset(path: Path) -> DatasetReader:
-    """Open a raster, given its data file or its ENVI header."""
+    """Open a raster, given its data file, its ENVI header, or a .gdal file with GDAL's name for it.
+
+    The last is how QGIS passes a layer in an archive, or one whose CRS or nodata the user set.
+    """
     if path.suffix.lower() == ".hdr":
         beside = (Path(f"{path.with_suffix('')}{ending}") for ending in _ENVI_ENDINGS)
         data = next((file for file in beside if file.is_file()), None)
@@ -42,7 +45,7 @@ def open_dataset(path: Path) -> DatasetReader:
             raise CallunaError(f"{path} has no data file beside it. Keep the two in one folder.")
         path = data
     try:
-        dataset = rasterio.open(path)
+        dataset = rasterio.open(path.read_text("utf-8") if path.suffix == ".gdal" else path)
     except RasterioError as error:
         raise CallunaError(
             f"Cannot open {path} as a raster ({error}). Check that the file is whole, or export "
@@ -53,7 +56,7 @@ def open_dataset(path: Path) -> DatasetReader:
             f"{path} holds several rasters ({listing(dataset.subdatasets, 3)}). Export the one "
             "you want as a GeoTIFF or VRT."
         )
-    if dataset.driver == "ENVI":
+    if dataset.driver == "ENVI" and path.suffix != ".gdal":
         _require_whole_cube(path, dataset)
     return dataset
 
@@ -69,6 +72,11 @@ def _require_whole_cube(path: Path, dataset: DatasetReader) -> None:
 
 def grid_of(dataset: DatasetReader) -> Grid:
     return Grid(dataset.crs or None, dataset.transform, dataset.height, dataset.width)
+
+
+def read_grid(path: Path) -> Grid:
+    with open_dataset(path) as dataset:
+        return grid_of(dataset)
 
 
 @contextmanager
@@ -210,11 +218,13 @@ class Raster:
         if nodata is not None and also_a_value:
             blank = (values == nodata).all(axis=0)
         elif nodata is None and self._is_image and self.count >= 3 and not self._declares_gaps:
-            blank = values.max(axis=0) == 0
+            blank = values[0] == 0
+            if blank.any():
+                blank &= ~values.any(axis=0)
             if self.dtype is np.uint8 and blank.any():  # a black border, but not specks of shadow
                 kernel = np.ones((7, 7), np.uint8)
                 blank = cv2.morphologyEx(blank.view(np.uint8), cv2.MORPH_OPEN, kernel) > 0
-        if self.dtype is np.float32:
+        if self.dtype is np.float32 and self._may_have_gaps(values):
             gaps = ~((values > _LOWEST_MEASURED) & (values < 1e30))
             if nodata is not None and not also_a_value and _LOWEST_MEASURED < nodata < 1e30:
                 gaps |= values == np.float32(nodata)
@@ -222,6 +232,13 @@ class Raster:
                 np.copyto(values, np.nan, where=gaps)
                 blank |= gaps.all(axis=0)
         return blank
+
+    def _may_have_gaps(self, values: np.ndarray) -> bool:
+        """Two quick passes spare most tiles the slower search. NaN fails both tests."""
+        low, high, nodata = values.min(), values.max(), self.dataset.nodata
+        return not (low > _LOWEST_MEASURED and high < 1e30) or (
+            nodata is not None and low <= nodata <= high
+        )
 
     @property
     def _declares_gaps(self) -> bool:

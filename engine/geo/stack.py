@@ -48,6 +48,11 @@ class Stack:
     def channels(self) -> int:
         return self.lidar_bands + (self.image.count if self.image else 0)
 
+    @property
+    def files(self) -> list[str]:
+        rasters = [self.main, *(layer.raster for layer in self.lidar)]
+        return [file for raster in rasters for file in raster.dataset.files]
+
     def _require_overlap(self, raster: Raster) -> None:
         outline = raster.grid.to_world(np.array([raster.grid.box.polygon]))
         moved = self.native.to_pixels(outline, raster.grid.crs)[0]

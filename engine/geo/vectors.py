@@ -1,9 +1,12 @@
-"""Read vector layers and tables of points; write GeoPackages."""
+"""Read vector layers and tables of points; write GeoPackages and GPX."""
 
 from __future__ import annotations
 
+import re
+import sqlite3
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -16,8 +19,10 @@ from rasterio.crs import CRS
 from rasterio.errors import CRSError
 
 from ..errors import CallunaError, listing
+from ..heath import Entry
 from ..limits import MAX_FEATURES
 from ..tables import find_name, read_table
+from .grid import reproject
 
 _DEGREE_COLUMNS = (("longitude", "lon", "long", "lng"), ("latitude", "lat"))
 _PLANE_COLUMNS = (("x", "easting", "east"), ("y", "northing", "north"))
@@ -138,6 +143,16 @@ def _require_few_enough(path: Path, count: int) -> None:
         )
 
 
+@contextmanager
+def writing() -> Iterator[None]:
+    """A full disk is an OSError, whichever library meets it."""
+    try:
+        with warnings.catch_warnings(action="ignore"):  # about a missing CRS
+            yield
+    except (DataSourceError, DataLayerError, sqlite3.Error) as error:
+        raise OSError(str(error)[-200:]) from error
+
+
 def write_layer(
     path: Path,
     layer: str,
@@ -145,9 +160,11 @@ def write_layer(
     fields: Mapping[str, np.ndarray],
     crs: CRS | None,
     geometry_type: str,
+    *,
+    append: bool = False,
 ) -> None:
     """Add a layer to a GeoPackage, in a version that older GDALs open without a warning."""
-    with warnings.catch_warnings(action="ignore"):  # about a missing CRS
+    with writing():
         pyogrio.raw.write(
             str(path),
             shapely.to_wkb(shapes),
@@ -158,5 +175,41 @@ def write_layer(
             geometry_type=geometry_type,
             crs=crs.to_wkt() if crs else None,
             promote_to_multi=geometry_type.startswith("Multi"),
+            append=append,
             dataset_options={"VERSION": "1.3"},
         )
+
+
+@writing()
+def write_gpx(path: Path, points: np.ndarray, crs: CRS | None, notes: Sequence[str]) -> None:
+    """Waypoints named by their number from 1."""
+    numbers = [str(number) for number in range(1, len(points) + 1)]
+    pyogrio.raw.write(
+        str(path),
+        shapely.to_wkb(reproject(points, crs, "EPSG:4326")),
+        [np.array(numbers, object), np.array(notes, object)],
+        ["name", "desc"],
+        layer="waypoints",
+        driver="GPX",
+        geometry_type="Point",
+        crs="EPSG:4326",
+    )
+
+
+def read_legend(path: Path) -> list[Entry]:
+    """The legend that a label layer keeps beside its features; empty for any other file."""
+    if path.suffix.lower() != ".gpkg":
+        return []
+    try:
+        meta, _, _, columns = pyogrio.raw.read(path, "legend", read_geometry=False)
+    except (DataSourceError, DataLayerError):
+        return []
+    fields = dict(zip(meta["fields"], columns, strict=True))
+    if not set(Entry._fields) <= set(fields):
+        return []
+    rows = zip(*(fields[name] for name in Entry._fields), strict=True)
+    entries = [Entry(*(str(value or "") for value in row)) for row in rows]
+    return [
+        e._replace(colour=e.colour.lower() if re.fullmatch("(?i)#[0-9a-f]{6}", e.colour) else "")
+        for e in entries
+    ]

@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..geo.patch import Patch
+
 
 class Picture(NamedTuple):
     rgb: np.ndarray  # [rows, columns, 3] uint8
@@ -41,3 +43,11 @@ def touching(ids: np.ndarray, *, diagonals: bool) -> np.ndarray:
         differ = (one != other) & (one >= 0) & (other >= 0)
         pairs.append(np.stack([one[differ], other[differ]]))
     return np.sort(np.concatenate(pairs, axis=1), axis=0)
+
+
+def to_picture(patch: Patch, visible: list[int], white: float, fill: np.ndarray) -> Picture:
+    """`fill` is the colour, with white at 1, that stands where there is no data."""
+    colours = patch.pixels[visible] * np.float32(255 / white)
+    np.copyto(colours, fill[:, None, None] * 255, where=~patch.valid | np.isnan(colours))
+    rgb = colours.clip(0, 255).round().astype(np.uint8).transpose(1, 2, 0)
+    return Picture(np.ascontiguousarray(rgb), np.ascontiguousarray(patch.valid))

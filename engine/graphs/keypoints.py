@@ -6,12 +6,14 @@ from typing import NamedTuple
 
 import cv2
 import numpy as np
+from scipy.spatial import cKDTree
 
 from .graph import Graph, Picture
 
 NEIGHBOURS = 5
 # A larger keypoint's descriptor would reach past a tile's margin.
 _LARGEST_QUICK_KEYPOINT = 5.0
+QUICK_REACH = 64
 
 
 class Keypoints(NamedTuple):
@@ -45,10 +47,12 @@ def join_neighbours(keypoints: Keypoints) -> Graph:
     """Each node hears from its k = min(5, n - 1) nearest others, with weight 1."""
     count = len(keypoints.positions)
     k = max(min(NEIGHBOURS, count - 1), 0)
-    x, y = keypoints.positions.T
-    distances = (x[:, None] - x) ** 2 + (y[:, None] - y) ** 2
-    np.fill_diagonal(distances, np.inf)
-    nearest = np.argsort(distances, axis=1, kind="stable")[:, :k]
+    nearest = np.empty((count, 0), int)
+    if k:
+        nearest = cKDTree(keypoints.positions).query(keypoints.positions, k + 1)[1]
+        # SIFT gives one place several times, so a node need not come first in its own list.
+        others_first = np.argsort(nearest == np.arange(count)[:, None], axis=1, kind="stable")
+        nearest = np.take_along_axis(nearest, others_first[:, :k], axis=1)
     edges = np.stack([nearest.ravel(), np.repeat(np.arange(count), k)]).astype(np.int32)
     return Graph(*keypoints, edges, np.ones(count * k, np.float32))
 

@@ -16,6 +16,7 @@ import torch
 
 from ..errors import CallunaError
 from ..evaluation.footprint import FOOTPRINT_TAG
+from ..geo.areas import square_metres
 from ..geo.conform import conform
 from ..geo.grid import Box, Grid
 from ..geo.maps import CELL_TAG, Band, write_band
@@ -76,7 +77,7 @@ def draw_map(job: Classify, model: Model, stack: Stack, team: Team) -> Result:
     }
     paths: dict[str, Path] = {name: getattr(job, name) for name in bands if getattr(job, name)}
     counts, unfamiliar = np.zeros(len(legend), np.int64), 0.0
-    with staging() as stage, ExitStack() as opened:
+    with staging(stack.files) as stage, ExitStack() as opened:
         files = {
             name: opened.enter_context(
                 write_band(stage.draft(path), bands[name], grid, final, tags)
@@ -86,7 +87,7 @@ def draw_map(job: Classify, model: Model, stack: Stack, team: Team) -> Result:
 
         def write(piece: Piece) -> None:
             for name, layer in piece.layers.items():
-                files[name].write(layer, 1, window=piece.cells.within(region.cells).window)
+                files[name](piece.cells.within(region.cells), layer)
 
         with ThreadPoolExecutor(1) as writer:
             written: Future[None] = writer.submit(lambda: None)
@@ -133,17 +134,24 @@ def _finish(job: Classify, model: Model, tile: ScoredTile, region: Region) -> Pi
         confidence = model.judge.probabilities(tile.logits[inside]).amax(dim=-1)
         layers["confidence"] = _compressible(confidence.cpu().numpy(), valid)
     rows, columns = np.nonzero(valid)
-    if not job.unfamiliar:
-        some = np.random.default_rng(cells).permutation(len(rows))[:_CELLS_FOR_SHARE]
-        rows, columns = rows[some], columns[some]
-    features = tile.features[inside][torch.from_numpy(rows), torch.from_numpy(columns)]
-    scores = model.judge.unfamiliarity(features).cpu().numpy()
     if job.unfamiliar:
-        layer = np.zeros(valid.shape, np.float32)
-        layer[rows, columns] = scores
-        layers["unfamiliar"] = _compressible(layer, valid)
+        scores = _unfamiliarity(model, tile)[inside]
+        layers["unfamiliar"], scores = _compressible(scores, valid), scores[valid]
+    else:
+        some = np.random.default_rng(cells).integers(len(rows), size=_CELLS_FOR_SHARE)
+        features = tile.scores.features_at(
+            0, rows[some] + inside[0].start, columns[some] + inside[1].start
+        )
+        scores = model.judge.unfamiliarity(features).cpu().numpy()
     counts = np.bincount(classes[valid], minlength=len(legend))
     return Piece(cells, layers, counts, float((scores > 1).mean() * counts.sum()))
+
+
+def _unfamiliarity(model: Model, tile: ScoredTile) -> np.ndarray:
+    features = tile.scores.features[0]
+    scores = model.judge.unfamiliarity(features.flatten(1).T).reshape(features.shape[1:])
+    factor = len(tile.valid) // len(scores)
+    return scores.cpu().numpy().repeat(factor, axis=0).repeat(factor, axis=1)
 
 
 def _compressible(values: np.ndarray, valid: np.ndarray) -> np.ndarray:
@@ -168,15 +176,19 @@ def _result(
     unfamiliar: float,
     seconds: float,
 ) -> Result:
-    cell_area = math.prod(grid.pixel_metres) if grid.pixel_metres else None
+    whole = float(square_metres(np.array([grid.box.polygon]), grid)[0]) if grid.pixel_metres else None
+    cell_area = whole and whole / (grid.height * grid.width)
     classes = [
         {
             "name": name,
             "code": code,
+            "colour": colour,
             "share": count / counts.sum(),
             "area_m2": cell_area and count * cell_area,
         }
-        for name, code, count in zip(legend.names, legend.codes, counts.tolist(), strict=True)
+        for name, code, colour, count in zip(
+            legend.names, legend.codes, legend.colours, counts.tolist(), strict=True
+        )
     ]
     share = unfamiliar / counts.sum()
     width = max(map(len, legend.names))

@@ -14,20 +14,24 @@ from ..background import prefetch
 from ..geo.grid import Box
 from ..geo.patch import UNKNOWN, Patch
 from ..geo.stack import Stack
-from ..models.base import Layout, Network, core_of, valid_cells
+from ..models.base import Layout, Network, Scores, core_of, valid_cells
 
 
 @dataclass(frozen=True)
 class ScoredTile:
     cells: Box  # where it lies on the grid of map cells
     valid: np.ndarray  # [rows, columns]
-    logits: Tensor  # [rows, columns, classes]
-    features: Tensor  # [rows, columns, width]
+    scores: Scores
+
+    @property
+    def logits(self) -> Tensor:
+        """[rows, columns, classes]"""
+        return self.scores.logits[0].permute(1, 2, 0)
 
     @property
     def classes(self) -> np.ndarray:
         """Class indexes, UNKNOWN where there is no data."""
-        return np.where(self.valid, self.logits.cpu().numpy().argmax(axis=-1), UNKNOWN)
+        return np.where(self.valid, self.logits.max(dim=-1).indices.cpu().numpy(), UNKNOWN)
 
 
 def tile_side(layout: Layout, wanted: int | None = None) -> int:
@@ -50,8 +54,8 @@ def score_tiles(
             continue
         box, patch = tile
         with torch.inference_mode():
-            logits, features = (part[0].permute(1, 2, 0) for part in score(patch))
-        yield ScoredTile(box.in_cells(layout.cell), valid_cells(patch, layout), logits, features)
+            scores = score(patch)
+        yield ScoredTile(box.in_cells(layout.cell), valid_cells(patch, layout), scores)
 
 
 def _read(stack: Stack, box: Box, layout: Layout) -> tuple[Box, Patch] | None:

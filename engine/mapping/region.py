@@ -45,10 +45,10 @@ def choose_region(
     if mask:
         features = read_features(mask)
         polygons = features.shapes[shapely.get_dimensions(features.shapes) == 2]
-        shapes, origins = to_pixel_areas(polygons, features.crs, cell_grid)
+        shapes, _ = to_pixel_areas(polygons, features.crs, cell_grid)
         if not len(shapes):
             raise CallunaError(f"No polygon of {mask} overlaps {image}. Check the CRS of both.")
-        masking = Labels(shapes, np.zeros_like(origins), origins, np.ones(len(shapes), bool))
+        masking = Labels.of(shapes)
         cells = cells.clipped(Box.around(shapes))
     if cells.empty:
         raise CallunaError(

@@ -97,6 +97,8 @@ class Backbone(nn.Module):
         self.register_buffer("spread", torch.tensor(published.std)[:, None, None])
 
     def load_pretrained(self, folder: Path | None) -> None:
+        if folder:  # timm checks a file against the whole network, but not against part of one
+            pretrained(self.name, folder)
         self.body.load_state_dict(pretrained(self.name, folder, **self.options).state_dict())
 
     def forward(self, photo: Tensor) -> list[Tensor]:
@@ -110,7 +112,7 @@ class Backbone(nn.Module):
 
     @torch.no_grad()
     def measure_reach(self) -> int | None:
-        """How far, in pixels, a feature sees; None if it sees the whole input, as attention does."""
+        """How far, in pixels, a feature sees; None if it sees everything, as attention does."""
         if self.fixed_size or 8 % max(self.strides):
             return None
         side = 256

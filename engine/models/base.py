@@ -28,7 +28,14 @@ class Example(NamedTuple):
 
 class Scores(NamedTuple):
     logits: Tensor  # [n, classes, rows, columns]
-    features: Tensor  # [n, width, rows, columns]: the space in which ground is alike or unfamiliar
+    # The space in which ground is alike or unfamiliar: [n, width, rows, columns], or coarser.
+    features: Tensor
+
+    def features_at(self, index: int, rows: np.ndarray, columns: np.ndarray) -> Tensor:
+        """[cells, width] for these cells of one window or tile."""
+        factor = self.logits.shape[-1] // self.features.shape[-1]
+        at = torch.from_numpy(rows // factor), torch.from_numpy(columns // factor)
+        return self.features[index].permute(1, 2, 0)[at]
 
 
 @dataclass(frozen=True)
@@ -51,8 +58,10 @@ class Recipe:
     batch_size: int
     learning_rate: float
     weight_decay: float = 0.0
+    longer: tuple[int, ...] = ()  # more epochs to try in turn, while validation gains from them
     windows: int = 0  # how many to draw from the labels, unless `lattice` is set
     lattice: int = 0  # take a window at every so many pixels of the labels instead
+    epoch_size: int = 0  # how many of them an epoch visits, if not all
     views: bool = False  # rotate, flip and zoom each window as it is drawn
     plain_adam: bool = False  # a constant rate and coupled decay, instead of AdamW on a cosine
     balance: float = 0.0  # 1 gives each class the same weight in the loss, 0 each label
@@ -107,6 +116,10 @@ class Network(nn.Module, ABC):
     def encode(self, windows: Sequence[Patch]) -> list[Example]:
         """Do the work that stays the same from epoch to epoch."""
 
+    def glance(self, windows: Sequence[Patch]) -> np.ndarray:
+        """Features [n, width] that need no training. Only the fast networks have them."""
+        raise NotImplementedError
+
     def fit_features(self, examples: Sequence[Example]) -> None:
         """Learn scalers for what `encode` gave."""
 
@@ -142,8 +155,7 @@ class Network(nn.Module, ABC):
     def score_windows(self, windows: Sequence[Patch]) -> Scores:
         """Score the cell at the centre of each window: [n, ..., 1, 1]."""
         scores = self.score(self.encode([w.centre(self.layout.sample) for w in windows]))
-        row, column = (size // 2 for size in scores.logits.shape[-2:])
-        return Scores(*(part[..., row : row + 1, column : column + 1] for part in scores))
+        return Scores(*(_centre(part) for part in scores))
 
     def score_tile(self, patch: Patch) -> Scores:
         """Score the cells of a patch less its halo: [1, ..., rows, columns]."""
@@ -166,6 +178,10 @@ class Network(nn.Module, ABC):
         pixels = 400_000 if self.layout.sample > 32 else 30_000
         size = max(1, pixels * (1 if self.device.type == "cpu" else 16) // self.layout.sample**2)
         return [items[start : start + size] for start in range(0, len(items), size)]
+
+
+def _centre(cells: Tensor) -> Tensor:
+    return cells[..., cells.shape[-2] // 2, cells.shape[-1] // 2, None, None]
 
 
 def valid_cells(patch: Patch, layout: Layout, side: int | None = None) -> np.ndarray:

@@ -16,13 +16,16 @@ class Judge(nn.Module):
     """Confidence is softmax(logits / temperature).
 
     Unfamiliarity follows Meyer and Pebesma (2021): the distance to the nearest training example
-    in a scaled feature space, over the mean distance between training examples. It is divided
-    by their threshold, the upper whisker of that index on validation ground, so above 1 lies
-    outside the area of applicability. Features are scaled by their spread within classes.
+    in a scaled feature space. It is divided by their threshold, the upper whisker of that distance
+    on validation ground, so above 1 lies outside the area of applicability. Features are scaled
+    by their spread within classes, and compared by direction and by the log of their distance
+    from the centre: otherwise a varied class such as trees lies as far from itself as an unknown
+    one does.
     """
 
     temperature: Tensor
     threshold: Tensor
+    centre: Tensor
     projection: Tensor
     references: Tensor
 
@@ -30,8 +33,9 @@ class Judge(nn.Module):
         super().__init__()
         self.register_buffer("temperature", torch.ones(()))
         self.register_buffer("threshold", torch.ones(()))
+        self.register_buffer("centre", torch.zeros(width))
         self.register_buffer("projection", torch.zeros(width, min(width, DIMENSIONS)))
-        self.register_buffer("references", torch.zeros(REFERENCES, min(width, DIMENSIONS)))
+        self.register_buffer("references", torch.zeros(REFERENCES, min(width, DIMENSIONS) + 1))
 
     def remember(self, features: Tensor, classes: Tensor, rng: np.random.Generator) -> None:
         """Learn what labelled ground looks like from features [n, width]."""
@@ -46,10 +50,11 @@ class Judge(nn.Module):
         order = torch.from_numpy(rng.permutation(len(features)))
         turns = functional.one_hot(classes[order]).cumsum(0).gather(1, classes[order, None])[:, 0]
         order = order[turns.argsort(stable=True)]
-        references = features[order[torch.arange(REFERENCES) % len(order)]] @ projection
-        typical = torch.cdist(references, references).mean().clamp(min=1e-9)
-        self.projection.copy_(projection / typical)
-        self.references.copy_(references / typical)
+        self.centre.copy_(means.mean(0))
+        self.projection.copy_(projection)
+        self.references.copy_(
+            self._place(features[order[torch.arange(REFERENCES) % len(order)]].float())
+        )
         others = features[order[REFERENCES:]].float()
         if len(others):  # stands until validation gives a better one
             self.set_threshold(others)
@@ -74,19 +79,20 @@ class Judge(nn.Module):
         """For logits [..., classes]."""
         return (logits / self.temperature).softmax(dim=-1)
 
-    def place(self, features: Tensor) -> Tensor:
+    def _place(self, features: Tensor) -> Tensor:
         """Features [n, width] in the space where distance means unlikeness."""
-        return features @ self.projection
+        scaled = (features - self.centre) @ self.projection
+        # The floor of one spread keeps directions steady near the centre.
+        radius = (scaled.square().sum(1, keepdim=True) + 1).sqrt()
+        return torch.cat([scaled / radius, 0.6 * radius.log()], dim=1)
 
     def unfamiliarity(self, features: Tensor) -> Tensor:
         return self._index(features) / self.threshold
 
     def _index(self, features: Tensor) -> Tensor:
-        centre = self.references.mean(0)
-        references = self.references - centre
-        lengths = references.square().sum(1)
+        lengths = self.references.square().sum(1)
         nearest = [
-            torch.addmm(lengths, part, references.T, alpha=-2).amin(1) + part.square().sum(1)
-            for part in (self.place(features) - centre).split(1024)
+            torch.addmm(lengths, part, self.references.T, alpha=-2).amin(1) + part.square().sum(1)
+            for part in self._place(features).split(1024)
         ]
         return torch.cat(nearest).clamp(min=0).sqrt()

@@ -14,6 +14,7 @@ from torch.nn import functional
 
 from ..device import mixed_precision
 from ..errors import CallunaError
+from ..geo.grid import Box
 from ..geo.patch import Patch, random_view
 from ..graphs import BUILDERS, NODE_FEATURES, Graph, keypoints
 from ..sensor import Sensor
@@ -30,15 +31,18 @@ from .base import (
     stack_patches,
     valid_cells,
 )
+from .discriminant import JUDGED_COMPONENTS, Reduction
 from .graph_branch import DROPOUT, GraphBranch, collate_graphs
-from .scaling import Camera, Standardise
+from .scaling import Camera, trust
 
 BACKBONE = "resnet50.a1_in1k"
 WIDTH = 256
 PAPER_WINDOW = 150
-# A window is five cells wide. Its middle counts most, which sharpens boundaries.
-TAPER = (0.4, 1.0, 1.4, 1.0, 0.4)
+CELLS = 5  # across a window
 STRIDE = 8
+# A window is read with this margin. Without it the backbone's padding shows in the features, and
+# windows cut from a tile's shared features, which have none, map 4 points worse.
+MARGIN = 24
 
 
 @dataclass(frozen=True)
@@ -58,7 +62,8 @@ class PlantGraphNet(Network):
 
     As published, z_image projects the mean of the backbone's last stage, and every layer learns.
     By default the backbone is frozen, and z_image projects the mean and spread of its early
-    stages and of the bands themselves, over the valid part of the window.
+    stages and of the bands themselves, over the valid part of the window, after a fixed
+    reduction to the directions that tell the classes apart.
     """
 
     Config = Config
@@ -80,10 +85,9 @@ class PlantGraphNet(Network):
         if config.backbone:
             self.backbone = Backbone(config.backbone, config.stages).requires_grad_(config.paper)
             pooled = sum(self.backbone.widths)
-            pooled = pooled if config.paper else 2 * (pooled + sensor.channels)
-            self.scale = Standardise(pooled)
-            self.thin = nn.Dropout(0.0 if config.paper else 0.3)
-            self.project = nn.Linear(pooled, WIDTH)
+            if not config.paper:
+                self.reduce = Reduction(2 * (pooled + sensor.channels), class_count, 128, 0.08)
+            self.project = nn.Linear(pooled if config.paper else self.reduce.width, WIDTH)
             fused += WIDTH
         self.dropout = nn.Dropout(DROPOUT)
         self.classifier = nn.Linear(fused, class_count)
@@ -98,7 +102,7 @@ class PlantGraphNet(Network):
             raise CallunaError("PlantGraphNet needs its graph or its image branch. Keep one.")
         name = None if "image" in survey.without else survey.backbone or BACKBONE
         stages, reach = _choose_stages(name, paper=survey.paper) if name else ([], 0)
-        unit = len(TAPER) * STRIDE
+        unit = CELLS * STRIDE
         suited = int(np.clip(np.ceil(survey.label_width / unit), 1, 4)) * unit
         return Config(
             paper=survey.paper,
@@ -120,7 +124,17 @@ class PlantGraphNet(Network):
                 100, 32, 1e-3, 1e-4, lattice=window, plain_adam=True, keep_lowest_loss=True
             )
         windows = int(np.clip(12 * labelled_pixels / window**2, 150 * self.class_count, 6000))
-        return Recipe(20, 128, 2e-3, 0.05, windows=windows, views=True, balance=0.5, smoothing=0.05)
+        return Recipe(
+            8,
+            128,
+            5e-3,
+            0.05,
+            longer=(36,),
+            windows=windows,
+            views=True,
+            balance=0.5,
+            smoothing=0.05,
+        )
 
     def load_pretrained(self, folder: Path | None) -> None:
         if self.config.backbone:
@@ -143,7 +157,8 @@ class PlantGraphNet(Network):
             for entry, graph in zip(inputs, self._graphs(windows), strict=False):
                 entry["graph"] = graph
             if self.config.backbone:
-                pooled = torch.cat([self._pool(part) for part in self.in_batches(windows)])
+                margin = (self.layout.sample - self.config.window) // 2
+                pooled = torch.cat([self._pool(part, margin) for part in self.in_batches(windows)])
                 for entry, row in zip(inputs, pooled.flatten(1).cpu().numpy(), strict=True):
                     entry["pooled"] = row
         labels = [window.label for window in windows]
@@ -151,7 +166,8 @@ class PlantGraphNet(Network):
 
     def fit_features(self, examples: Sequence[Example]) -> None:
         if "pooled" in examples[0].inputs:
-            self.scale.fit(np.stack([example.inputs["pooled"] for example in examples]), floor=0.1)
+            pooled = np.stack([example.inputs["pooled"] for example in examples])
+            self.reduce.fit(pooled, np.array([example.label for example in examples]), 0.05)
 
     def draw(self, example: Example, pool: Sequence[Example], rng: np.random.Generator) -> Example:
         if not self.config.paper:
@@ -174,19 +190,18 @@ class PlantGraphNet(Network):
 
     def forward(self, batch: Batch) -> Scores:
         embeddings = [self.graph_branch(batch)] if self.config.graph else []
-        features = None
-        if self.config.backbone:
-            if self.config.paper:
-                photo = self.camera.photo(batch["pixels"], batch["valid"])
-                features = self.backbone(photo)[-1].mean(dim=(2, 3))
-            else:
-                features = self.scale(batch["pooled"])
-            embeddings.append(self.project(self.thin(features)))
+        judged = None
+        if self.config.backbone and self.config.paper:
+            photo = self.camera.photo(batch["pixels"], batch["valid"])
+            embeddings.append(self.project(self.backbone(photo)[-1].mean(dim=(2, 3))))
+        elif self.config.backbone:
+            with torch.autocast(self.device.type, enabled=False):  # its sums nearly cancel
+                reduced = self.reduce(batch["pooled"])
+            embeddings.append(self.project(reduced).relu())
+            judged = reduced[:, : self.reduce.telling + JUDGED_COMPONENTS]
         fused = torch.cat(embeddings, dim=1)
-        logits = self.classifier(self.dropout(fused))
-        return Scores(
-            logits[..., None, None], (fused if features is None else features)[..., None, None]
-        )
+        parts = self.classifier(self.dropout(fused)), fused if judged is None else judged
+        return Scores(*(part[..., None, None] for part in parts))
 
     def score_tile(self, patch: Patch) -> Scores:
         """Run the backbone and SIFT once for the tile, and only the small head for each cell."""
@@ -194,14 +209,14 @@ class PlantGraphNet(Network):
             return self.score_tile_by_window(patch)
         layout = self.layout
         valid = valid_cells(patch, layout)
-        cells = np.argwhere(valid) + layout.halo // layout.cell - len(TAPER) // 2
+        cells = np.argwhere(valid) + layout.halo // layout.cell - CELLS // 2
         inputs: list[dict[str, object]] = [{} for _ in cells]
         for entry, graph in zip(
             inputs, self._tile_graphs(patch, cells * layout.cell), strict=False
         ):
             entry["graph"] = graph
         if self.config.backbone:
-            pooled = self._pool([patch])[0].permute(1, 2, 0).cpu().numpy()
+            pooled = self._pool([patch], 0)[0].permute(1, 2, 0).cpu().numpy()
             for entry, (row, column) in zip(inputs, cells, strict=True):
                 entry["pooled"] = pooled[row, column]
         examples = [Example(entry, np.empty(0), 0) for entry in inputs]
@@ -213,8 +228,12 @@ class PlantGraphNet(Network):
         if not self.config.graph:
             return []
         build, most = BUILDERS[self.config.graph], self.config.most_nodes
+
+        def graph_of(window: Patch) -> Graph:
+            return build(self.camera.picture(window.centre(self.config.window)), most)
+
         with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-            return list(pool.map(lambda window: build(self.camera.picture(window), most), windows))
+            return list(pool.map(graph_of, windows))
 
     def _tile_graphs(self, patch: Patch, corners: np.ndarray) -> list[Graph]:
         side, most = self.config.window, self.config.most_nodes
@@ -225,30 +244,26 @@ class PlantGraphNet(Network):
         return self._graphs([patch.crop(window.moved(*corner)) for corner in corners.tolist()])
 
     @torch.no_grad()
-    def _pool(self, patches: Sequence[Patch]) -> Tensor:
-        """The mean and spread of each feature in each window that fits, a cell apart."""
+    def _pool(self, patches: Sequence[Patch], margin: int) -> Tensor:
+        """The mean and spread of each feature in each window inside the margin, a cell apart."""
         pixels, valid = stack_patches(patches, self.device)
         with mixed_precision(self.device, on_cpu=True):
             stages = self.backbone(self.camera.photo(pixels, valid))
         size = [side // STRIDE for side in pixels.shape[-2:]]
-        cover = functional.avg_pool2d(valid.float(), STRIDE)
-        bands = functional.avg_pool2d(self.camera.bands(pixels) * valid, STRIDE)
-        maps = [_resized(stage, size).float() for stage in stages] + [bands / cover.clamp(min=1e-6)]
-        # Features beside a gap show its edge more than the ground.
-        clear = -functional.max_pool2d(-cover, 3, stride=1, padding=1)
-        weight = cover * (0.05 + clear)
-        features = torch.cat(maps, dim=1)
-        total = self._window_sums(weight).clamp(min=1e-9)
+        bands, cover = self.camera.in_cells(pixels, valid, STRIDE)
+        maps = [*(_resized(stage, size).float() for stage in stages), bands]
+        inner = (..., *Box(0, 0, *size).grown(-margin // STRIDE).slices)
+        weight = trust(cover)[inner]
+        features = torch.cat([part[inner] for part in maps], dim=1)
+        total = self._window_means(weight).clamp(min=1e-9)
         weighted = features * weight
-        mean = self._window_sums(weighted) / total
-        variance = self._window_sums(weighted * features) / total - mean**2
+        mean = self._window_means(weighted) / total
+        variance = self._window_means(weighted * features) / total - mean**2
         return torch.cat([mean, variance.clamp(min=0).sqrt()], dim=1)
 
-    def _window_sums(self, values: Tensor) -> Tensor:
+    def _window_means(self, values: Tensor) -> Tensor:
         cells = functional.avg_pool2d(values, self.layout.cell // STRIDE)
-        taper = cells.new_tensor(TAPER)
-        kernel = torch.outer(taper, taper).expand(cells.shape[1], 1, -1, -1)
-        return functional.conv2d(cells, kernel, groups=cells.shape[1])
+        return functional.avg_pool2d(cells, CELLS, stride=1)
 
 
 def _resized(stage: Tensor, size: list[int]) -> Tensor:
@@ -270,9 +285,8 @@ def _choose_stages(name: str, *, paper: bool) -> tuple[list[int], int | None]:
 
 
 def _layout(config: Config) -> Layout:
-    cell = config.window // (3 if config.paper else len(TAPER))
-    margin = -(-(config.window - cell) // 2) + max(config.reach or 0, 48 if config.graph else 0)
-    if config.reach is None:
-        margin = (config.window - cell) // 2 + 1
-    halo = -(-margin // cell) * cell
-    return Layout(config.window, cell, halo, cell, 1280 // cell * cell, config.window)
+    cell = config.window // (3 if config.paper else CELLS)
+    sample = config.window + (0 if config.reach is None else 2 * MARGIN)
+    reach = 1 if config.reach is None else max(config.reach, keypoints.QUICK_REACH)
+    halo = -(-((config.window - cell) // 2 + reach) // cell) * cell
+    return Layout(config.window, cell, halo, cell, 1024 // cell * cell, sample)

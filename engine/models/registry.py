@@ -9,6 +9,10 @@ from .base import Network, Survey
 
 NETWORKS = {
     "plantgraphnet": ("plantgraphnet", "PlantGraphNet"),
+    "cemanet": ("cemanet", "CemaNet"),
+    "plantvit": ("plantvit", "PlantViT"),
+    "fast-texture": ("fast_texture", "FastTexture"),
+    "fast-spectral": ("fast_spectral", "FastSpectral"),
 }
 
 
@@ -22,4 +26,9 @@ def network_class(name: str) -> type[Network]:
 
 def choose_network(model: str, survey: Survey) -> str:
     """The network that stands for a user's choice of model, for this kind of input."""
-    return "plantgraphnet" if model == "auto" else model
+    textured = survey.sensor.shows_texture
+    if model == "auto" and survey.paper:
+        return "plantgraphnet" if textured else "cemanet"
+    if model in ("auto", "fast"):
+        return "fast-texture" if textured else "fast-spectral"
+    return model

@@ -7,10 +7,11 @@ import warnings
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from ..geo.bands import visible_bands
 from ..geo.patch import Patch
-from ..graphs import Picture
+from ..graphs.graph import Picture, to_picture
 from ..sensor import Sensor
 
 
@@ -70,18 +71,34 @@ class Camera(nn.Module):
 
     def photo(self, pixels: Tensor, valid: Tensor) -> Tensor:
         """RGB with white at 1, and the site's typical colour where there is no data."""
-        colours = pixels[:, self.visible] / self.white
+        colours = (
+            pixels if self.visible == list(range(pixels.shape[1])) else pixels[:, self.visible]
+        )
         if pixels.is_floating_point():
             valid = valid & colours.isfinite()
-        return torch.where(valid, colours, self.typical[:, None, None])
+        colours = colours / self.white
+        return colours if valid.all() else torch.where(valid, colours, self.typical[:, None, None])
+
+    def in_cells(self, pixels: Tensor, valid: Tensor, cell: int) -> tuple[Tensor, Tensor]:
+        """Each cell's standardised mean of every band, and the share of it that has data."""
+
+        def means(layers: Tensor) -> Tensor:
+            # Adding whole rows first shrinks the data before anything slow touches it.
+            first, *others = layers.unflatten(2, (-1, cell)).unbind(3)
+            rows = sum(
+                others, first.to(torch.float32 if layers.is_floating_point() else torch.int16)
+            )
+            return functional.avg_pool2d(rows.float(), (1, cell)) / cell
+
+        cover, whole = means(valid), bool(valid.all())
+        bands = means(pixels if whole else pixels * valid) / cover.clamp(min=1e-6)
+        return self.bands(bands) * (cover > 0), cover
 
     def picture(self, patch: Patch) -> Picture:
         """The same as bytes, for graph builders."""
         return to_picture(patch, self.visible, float(self.white), self.typical.cpu().numpy())
 
 
-def to_picture(patch: Patch, visible: list[int], white: float, fill: np.ndarray) -> Picture:
-    colours = patch.pixels[visible] * np.float32(255 / white)
-    np.copyto(colours, fill[:, None, None] * 255, where=~patch.valid | np.isnan(colours))
-    rgb = colours.clip(0, 255).round().astype(np.uint8).transpose(1, 2, 0)
-    return Picture(np.ascontiguousarray(rgb), np.ascontiguousarray(patch.valid))
+def trust(cover: Tensor) -> Tensor:
+    """How much each cell's features count. Beside a gap they show its edge more than the ground."""
+    return cover * (0.05 - functional.max_pool2d(-cover, 3, stride=1, padding=1)) / 1.05

@@ -49,7 +49,8 @@ def methods_paragraph(card: Card) -> str:
             else ""
         )
         sentences.append(
-            f"On the held-out {facts['unit']}, overall accuracy was {figures['overall_accuracy']:.1%}"
+            f"On the held-out {facts['unit']}, overall accuracy was "
+            f"{figures['overall_accuracy']:.1%}"
             f"{spread}, macro F1 {figures['macro_f1']:.1%} and kappa {figures['kappa']:.2f}. "
             "Class probabilities were calibrated on them by temperature scaling."
         )

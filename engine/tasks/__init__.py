@@ -1,9 +1,18 @@
 """Every task, declared once. QGIS imports this package, so it needs only Python 3.9's library."""
 
 from .declare import Kind, Parameter, Task
+from .labelling import Annotate, CheckLabels, ImportLabels, Outline, Suggest
 from .mapping import Assess, Classify, Demo, Info
-from .training import Train
+from .monitoring import Cover, Patches, Sample
+from .preparing import Chips, Graphs, Height
+from .training import Reproduce, SaveJob, Train
 
-TASKS: "tuple[type[Task], ...]" = (Train, Classify, Assess, Info, Demo)
+TASKS: tuple[type[Task], ...] = (
+    *(Demo, Train, Classify, Assess, Info, SaveJob),
+    *(Annotate, ImportLabels, Outline, CheckLabels, Suggest),
+    *(Chips, Graphs, Height),
+    *(Sample, Cover, Patches),
+    Reproduce,
+)
 
 __all__ = ["TASKS", "Kind", "Parameter", "Task"]

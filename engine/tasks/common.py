@@ -6,7 +6,7 @@ from typing import Any
 
 from .declare import Kind, option
 
-MODELS = ("auto", "plantgraphnet")
+MODELS = ("auto", "fast", "plantgraphnet", "cemanet", "plantvit")
 GRAPHS = ("keypoints", "regions", "boundaries", "grid")
 
 
@@ -41,6 +41,23 @@ def layer() -> Any:
 def labels_crs() -> Any:
     text = "The CRS of features whose file states none or a wrong one, such as EPSG:25832."
     return option(Kind.TEXT, "CRS of the features", text, headless=True)
+
+
+def chips() -> Any:
+    text = (
+        "Instead of an image and labels: a folder with a folder of chips for each class, or a "
+        "graph set."
+    )
+    return option(Kind.FOLDER, "Chips", text, advanced=True)
+
+
+def groups() -> Any:
+    text = (
+        "A table with each chip's path and its group, such as its stand. No group is split between "
+        "training and validation. Chips with 'test' in a column 'split' are only tested. Default: "
+        "an index.csv in or beside the chips' folder."
+    )
+    return option(Kind.FILE, "Groups of chips", text, suffix="csv", advanced=True)
 
 
 def model_file(**details: Any) -> Any:

@@ -84,6 +84,11 @@ class Task:
         return [replace(entry.metadata[""], name=entry.name) for entry in fields(cls)]
 
     @classmethod
+    def create(cls, **options: Any) -> Task:
+        """From only the options that the user gave."""
+        return cls(**options)
+
+    @classmethod
     def help(cls) -> str:
         return inspect.cleandoc(cls.__doc__ or "")
 
@@ -166,7 +171,8 @@ def _checked(parameter: Parameter, value: Any) -> Any:
         return Path(os.path.abspath(os.path.expanduser(value)))
     if parameter.choices and value not in parameter.choices:
         raise CallunaError(
-            f"'{value}' is no choice for {parameter.flag}. Choose from {listing(parameter.choices)}."
+            f"'{value}' is no choice for {parameter.flag}. Choose from "
+            f"{listing(parameter.choices)}."
         )
     if parameter.limits and not parameter.limits[0] <= value <= parameter.limits[1]:
         low, high = parameter.limits

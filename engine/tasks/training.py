@@ -1,14 +1,16 @@
-"""The declaration of Train."""
+"""The declarations of the tasks that train."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from ..errors import CallunaError
+from ..errors import CallunaError, listing
 from ..limits import MAX_WINDOW
 from . import common
-from .declare import Kind, Task, option
+from .declare import Kind, Parameter, Task, option
+from .saved import read_job
 
 
 @dataclass
@@ -38,20 +40,8 @@ class Train(Task):
         "auto",
         choices=common.MODELS,
     )
-    chips: Path | None = option(
-        Kind.FOLDER,
-        "Chips",
-        "Instead of an image and labels: a folder with a folder of chips for each class.",
-        advanced=True,
-    )
-    groups: Path | None = option(
-        Kind.FILE,
-        "Groups of chips",
-        "A table with each chip's path and its group, such as its stand. No group is split "
-        "between training and validation. Chips with 'test' in a column 'split' are only tested.",
-        suffix="csv",
-        advanced=True,
-    )
+    chips: Path | None = common.chips()
+    groups: Path | None = common.groups()
     pixel_size: float | None = option(
         Kind.NUMBER,
         "Pixel size of chips",
@@ -102,9 +92,9 @@ class Train(Task):
     without: tuple[str, ...] = option(
         Kind.CHOICE,
         "Leave out",
-        "A part of the network to leave out: PlantGraphNet's graph or image branch.",
+        "A part to leave out: PlantGraphNet's graph or image branch, or a module of CEMA-Net.",
         many=True,
-        choices=("graph", "image"),
+        choices=("graph", "image", "mfr", "sae", "eae", "sfcf"),
         advanced=True,
     )
     window: int | None = option(
@@ -131,6 +121,12 @@ class Train(Task):
     seed: int = common.seed()
     device: str = common.device()
     devices: int = common.devices()
+    config: Path | None = option(
+        Kind.FOLDER,
+        "Saved job",
+        "A folder that save-job wrote. Other options override its settings.",
+        headless=True,
+    )
     resume: bool = option(
         Kind.FLAG,
         "Resume",
@@ -148,6 +144,17 @@ class Train(Task):
         beside=".report.html",
     )
 
+    @classmethod
+    def create(cls, **options: Any) -> Task:
+        config = options.pop("config", None)
+        saved = read_job(Path(config), set(options)) if config else {}
+        unknown = set(saved) - {parameter.name for parameter in cls.parameters()}
+        if unknown:
+            raise CallunaError(
+                f"{config} has the unknown settings {listing(unknown)}. Upgrade Calluna."
+            )
+        return cls(**{**saved, **options})
+
     def check(self) -> None:
         if self.chips and (self.image or self.lidar or self.labels):
             raise CallunaError("Give either chips, or imagery with labels, but not both.")
@@ -158,3 +165,100 @@ class Train(Task):
         if not self.chips and (self.groups or self.pixel_size):
             raise CallunaError("--groups and --pixel-size describe chips. Leave them out.")
         super().check()
+
+
+@dataclass
+class SaveJob(Train):
+    """Save a training job as a folder that a server can run.
+
+    It holds the settings and the labels, and refers to the imagery. On the server, run
+    `python -m engine.train --config FOLDER --devices 4`.
+    """
+
+    name = "save-job"
+    title = "Save a training job for a server"
+    work = "training.portable:save_job"
+    figures = ()
+
+    out: Path = option(Kind.NEW_FOLDER, "Job", "A new or empty folder.", required=True)
+
+    @classmethod
+    def parameters(cls) -> list[Parameter]:
+        of_a_run = (
+            "chips",
+            "groups",
+            "pixel_size",
+            "weights",
+            "device",
+            "devices",
+            "config",
+            "resume",
+            "report",
+        )
+        return [parameter for parameter in super().parameters() if parameter.name not in of_a_run]
+
+
+@dataclass
+class Reproduce(Task):
+    """Run a paper's experiments, and print our figures beside the published ones.
+
+    DATA holds the chips (PlantGraphNet) or the benchmark sets' MATLAB files. Finished runs are
+    kept in the output folder, so the same command goes on where it stopped.
+    """
+
+    name = "reproduce"
+    title = "Reproduce a paper"
+    group = ""  # hours of work for a terminal, not for the Toolbox
+    work = "reproduce.run:reproduce"
+
+    paper: str = option(
+        Kind.CHOICE,
+        "Paper",
+        "Whose experiments to run.",
+        choices=("plantgraphnet", "cemanet", "plantvit"),
+        required=True,
+        positional=True,
+    )
+    data: Path = option(Kind.FOLDER, "Data", "Your own copy of the paper's data.", required=True)
+    table: tuple[str, ...] = option(
+        Kind.CHOICE,
+        "Tables",
+        "Which of the paper's tables to run. Default: all.",
+        many=True,
+        choices=(
+            "baselines",
+            "branches",
+            "graphs",
+            "scaling",
+            "modules",
+            "modalities",
+            "benchmarks",
+        ),
+    )
+    split: tuple[str, ...] = option(
+        Kind.CHOICE,
+        "Splits",
+        "The paper's own protocol, or unseen ground. Default: both.",
+        many=True,
+        choices=("paper", "spatial"),
+    )
+    recipe: str = option(
+        Kind.CHOICE, "Recipe", "'paper' wants a GPU.", "default", choices=("default", "paper")
+    )
+    seeds: int = option(
+        Kind.INTEGER, "Seeds", "How many runs each figure is the mean of.", 3, limits=(1, 100)
+    )
+    epochs: int | None = option(
+        Kind.INTEGER, "Epochs", "Default: from the recipe.", limits=(1, 10_000)
+    )
+    most_chips: int | None = option(
+        Kind.INTEGER, "Most chips", "Use a random subset of this size.", limits=(20, 10**6)
+    )
+    weights: Path | None = common.weights()
+    device: str = common.device()
+    devices: int = option(
+        Kind.INTEGER, "Devices", "The most devices to try in the scaling table.", 2, limits=(1, 64)
+    )
+    out: Path = option(
+        Kind.NEW_FOLDER, "Results", "Where runs and tables are kept.", "reproduction"
+    )

@@ -2,19 +2,25 @@
 
 from __future__ import annotations
 
+import json
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import rasterio
 
 from .. import progress
 from ..errors import CallunaError
+from ..geo.patch import Patch
+from ..geo.raster import Raster
 from ..legend import class_name
 from ..limits import MAX_CHIPS
 from ..tables import fold, read_table
 
 INDEX = "index.csv"
+GRAPH_INDEX = "graphs.json"
 _ENDINGS = (".jpg", ".jpeg", ".png", ".tif", ".tiff", ".bmp", ".webp")
 _PATH_COLUMNS = ("path", "file", "filename", "chip")
 _GROUP_COLUMNS = ("group", "stand", "plot", "polygon")
@@ -44,21 +50,41 @@ def list_chips(folder: Path, groups: Path | None) -> ChipList:
     if len(paths) > MAX_CHIPS:
         raise CallunaError(f"{folder} has {len(paths):,} chips; the limit is {MAX_CHIPS:,}.")
     names = [class_name(path.relative_to(folder).parts[0]) for path in paths]
+    plain = ChipList(folder, paths, names, None, np.zeros(len(paths), bool))
     if groups is not None:
-        return ChipList(folder, paths, names, *_read_groups(groups, folder, paths))
+        return _with_table(plain, groups)
     for index in (folder / INDEX, folder.parent / INDEX):
         if index.is_file():
             try:
-                found = _read_groups(index, folder, paths)
+                listed = _with_table(plain, index)
             except CallunaError as error:
                 progress.warn(f"Not taking groups from {index}: {error}")
             else:
                 progress.say(f"Taking the chips' groups from {index}.")
-                return ChipList(folder, paths, names, *found)
-    return ChipList(folder, paths, names, None, np.zeros(len(paths), bool))
+                return listed
+    return plain
 
 
-def _read_groups(path: Path, folder: Path, chips: list[Path]) -> tuple[np.ndarray, np.ndarray]:
+def graph_kind(folder: Path) -> str | None:
+    """The kind of graph, if the folder is a set that the Graphs task wrote."""
+    index = folder / GRAPH_INDEX
+    try:
+        return str(json.loads(index.read_bytes())["kind"]) if index.is_file() else None
+    except (ValueError, KeyError, TypeError) as error:
+        raise CallunaError(f"{index} is damaged. Build the graphs again.") from error
+
+
+def read_chip(path: Path) -> Patch:
+    # Without this, GDAL lists the whole folder for each chip that it opens.
+    with rasterio.Env(GDAL_DISABLE_READDIR_ON_OPEN="TRUE"):
+        raster = Raster(path)
+        patch = Patch(*raster.read(raster.grid.box))
+        raster.close()
+    return patch
+
+
+def _with_table(plain: ChipList, path: Path) -> ChipList:
+    folder, chips = plain.folder, plain.paths
     table = read_table(path, _PATH_COLUMNS)
     groups = table.column(*_GROUP_COLUMNS)
     splits = table.column("split") if table.find("split") else [""] * len(groups)
@@ -76,7 +102,15 @@ def _read_groups(path: Path, folder: Path, chips: list[Path]) -> tuple[np.ndarra
         )
     found = [rows[_key(chip)] for chip in chips]
     _, numbers = np.unique([fold(groups[row]) for row in found], return_inverse=True)
-    return numbers, np.array([fold(splits[row]) == "test" for row in found])
+    names = plain.names
+    if path == folder / INDEX and table.find("class"):  # a folder's name cannot hold every letter
+        # An apostrophe is how an index keeps a name such as =1+1 from being run as a formula.
+        listed_names = [re.sub("^'(?=[-=+@])", "", name) for name in table.column("class")]
+        names = [
+            class_name(listed_names[row]) or name for row, name in zip(found, names, strict=True)
+        ]
+    is_test = np.array([fold(splits[row]) == "test" for row in found])
+    return ChipList(folder, chips, names, numbers, is_test)
 
 
 def _key(path: Path) -> str:

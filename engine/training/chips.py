@@ -5,10 +5,8 @@ from __future__ import annotations
 import hashlib
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
 
 import numpy as np
-import rasterio
 import torch
 
 from .. import progress
@@ -22,7 +20,7 @@ from ..legend import make_legend
 from ..models.base import Layout, Network, Recipe
 from ..team import Team
 from . import splits
-from .chip_files import ChipList
+from .chip_files import ChipList, read_chip
 from .ground import Answers, Ground, Reading, Source, Split
 
 _CHIPS_PER_READING = 64
@@ -118,15 +116,6 @@ class ChipSource(Source):
         )
 
 
-def read_chip(path: Path) -> Patch:
-    # Without this, GDAL lists the whole folder for each chip that it opens.
-    with rasterio.Env(GDAL_DISABLE_READDIR_ON_OPEN="TRUE"):
-        raster = Raster(path)
-        patch = Patch(*raster.read(raster.grid.box))
-        raster.close()
-    return patch
-
-
 @dataclass(frozen=True)
 class ChipGround(Ground):
     source: ChipSource
@@ -154,7 +143,7 @@ class ChipGround(Ground):
         classes = self.source.classes[self.members]
         views = np.zeros(len(classes), int)
         if recipe.views:
-            wanted = np.clip(quotas[classes] / np.bincount(classes)[classes] - 1, 0.25, _MOST_VIEWS)
+            wanted = np.clip(quotas[classes] / np.bincount(classes)[classes] - 1, 0.5, _MOST_VIEWS)
             views = (wanted + rng.random(len(classes))).astype(int)
         return [
             partial(self._read, self.members[part], views[part], layout.sample, rng.spawn(1)[0])

@@ -5,12 +5,14 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from ..errors import CallunaError, listing
 from ..evaluation.tally import Tally
 from ..geo.patch import Patch
 from ..legend import Legend
@@ -52,9 +54,9 @@ class Ground(ABC):
     ) -> list[Reading]:
         """Plan the reading of training windows, about `quotas[k]` of class k."""
 
+    @abstractmethod
     def thinned(self, most: int, rng: np.random.Generator) -> Ground:
-        """A part that gives about `most` windows, where quotas alone cannot make them fewer."""
-        return self
+        """At most this many of its shapes or chips."""
 
     @abstractmethod
     def judge(self, network: Network, team: Team, stage: str) -> tuple[Tally, Answers]:
@@ -91,6 +93,13 @@ class Source(ABC):
         train_share: float,
         rng: np.random.Generator,
     ) -> Split: ...
+
+    def require_two_classes(self, path: Path | None) -> None:
+        if len(self.legend) < 2:
+            raise CallunaError(
+                f"{path} has only the class {listing(self.legend.names)}. Unlabelled ground is not "
+                "a class: also label what it should be told apart from."
+            )
 
     @abstractmethod
     def digest(self) -> str:

@@ -29,7 +29,7 @@ from ..tasks.declare import Result
 from ..tasks.training import Train
 from ..team import Team, join_team
 from .checkpoint import Checkpoints, checkpoints_for
-from .chip_files import list_chips
+from .chip_files import graph_kind, list_chips
 from .chips import ChipSource
 from .ground import Source, Split
 from .layers import LayerSource
@@ -37,6 +37,8 @@ from .learn import Learner
 
 
 def train(job: Train) -> Result:
+    if job.chips and (kind := graph_kind(job.chips)):
+        job = replace(job, model="plantgraphnet" if job.model == "auto" else job.model, graph=kind)
     if needs_launch(job.devices):
         return launch(job, job.devices, job.device)
     with join_team(job.device) as team, open_source(job) as source, staging() as stage:
@@ -83,7 +85,7 @@ def learn_model(
         "calluna_version": __version__,
         "title": network.title,
         "recipe": job.recipe,
-        "settings": asdict(learner.recipe),
+        "settings": asdict(replace(learner.recipe, epochs=len(outcome.curves))),
         "layout": asdict(network.layout),
         "parameters": sum(parameter.numel() for parameter in network.parameters()),
         "seed": job.seed,
@@ -109,11 +111,7 @@ def prepare(
     job: Train, source: Source, team: Team, checkpoints: Checkpoints | None = None
 ) -> tuple[str, Learner, Network]:
     """Choose and build the network, and split the labels."""
-    if len(source.legend) < 2:
-        raise CallunaError(
-            f"{job.labels or job.chips} has only the class {listing(source.legend.names)}. "
-            "Unlabelled ground is not a class: also label what it should be told apart from."
-        )
+    source.require_two_classes(job.labels or job.chips)
     survey = Survey(
         source.sensor,
         source.label_width,
@@ -172,6 +170,7 @@ def _with_overrides(recipe: Recipe, job: Train, team: Team) -> Recipe:
     return replace(
         recipe,
         epochs=job.epochs or recipe.epochs,
+        longer=() if job.epochs else recipe.longer,
         batch_size=job.batch_size or batch_size,
         learning_rate=job.learning_rate or recipe.learning_rate,
     )

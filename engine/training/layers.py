@@ -67,8 +67,16 @@ class LayerGround(Ground):
         else:
             centres = sampling.scatter(self.labels, quotas, rng)
             centres = centres if recipe.views else sampling.distinct(centres)
+        return self.readings_at(centres, layout.sample, rng if recipe.views else None)
+
+    def thinned(self, most: int, rng: np.random.Generator) -> Ground:
+        return replace(self, labels=self.labels[np.sort(rng.permutation(len(self.labels))[:most])])
+
+    def readings_at(
+        self, centres: sampling.Centres, size: int, views: np.random.Generator | None
+    ) -> list[Reading]:
         return [
-            partial(self._read, near, layout.sample, rng.spawn(1)[0] if recipe.views else None)
+            partial(self._read, near, size, views and views.spawn(1)[0])
             for near in self._neighbourhoods(centres, _WINDOWS_PER_READING)
         ]
 
@@ -111,9 +119,11 @@ class LayerGround(Ground):
             picks = rng.choice(labelled, -(-len(labelled) // every), replace=False)
             rows, columns = np.array(np.unravel_index(picks, shapes.shape)) // cell
             mapped = tile.valid[rows, columns]
-            at = torch.from_numpy(rows[mapped]), torch.from_numpy(columns[mapped])
+            rows, columns = rows[mapped], columns[mapped]
+            logits = tile.logits[torch.from_numpy(rows), torch.from_numpy(columns)]
+            features = tile.scores.features_at(0, rows, columns)
             truth = torch.from_numpy(labels.classes[shapes.ravel()[picks[mapped]]])
-            answers.append(Answers(tile.logits[at].cpu(), tile.features[at].cpu(), truth))
+            answers.append(Answers(logits.cpu(), features.cpu(), truth))
         tally = replace(tally, counts=np.sum(team.gather(tally.counts), axis=0))
         return tally, Answers.join([part for parts in team.gather(answers) for part in parts])
 

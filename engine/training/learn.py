@@ -26,7 +26,9 @@ from .sampling import class_quotas
 
 _SCALER_PIXELS = 20_000
 _CURVE_WINDOWS = 600
-_REMEMBERED = 6000
+_REMEMBERED = 2500
+# A longer schedule must cut the error to this share. A smaller gain on a few polygons is chance.
+_CLEAR_GAIN = 0.85
 
 
 @dataclass
@@ -70,15 +72,12 @@ class Learner:
             watched = self.encode(
                 untrained, split.validation, "Preparing validation windows", _CURVE_WINDOWS
             )
-        with progress.span(0.45, 0.6):
-            outcome = self.fit(copy.deepcopy(untrained), examples, "first", watched)
-        with progress.span(0.6, 0.7):
-            figures = {"validation": self._validate(outcome)}
+        with progress.span(0.45, 0.7):
+            outcome, validation = self._choose_schedule(untrained, examples, watched)
+        figures = {"validation": validation}
         if figures["validation"]:
             held_out = split.validation.pixels(_SCALER_PIXELS, self.rng)
-            figures["forest"] = forest_figures(
-                pixels, held_out, self.source.legend.names, self.seed
-            )
+            figures["forest"] = forest_figures(pixels, held_out, self.seed)
         if refit and split.rest and split.rest.pixel_counts().any():
             outcome = self._refit(untrained, examples, pixels, split.rest, outcome)
         if split.test:
@@ -89,6 +88,28 @@ class Learner:
             )
         outcome.figures = figures
         return outcome
+
+    def _choose_schedule(
+        self, untrained: Network, examples: list[Example], watched: Sequence[Example]
+    ) -> tuple[Outcome, dict[str, Any] | None]:
+        """Fit with each of the recipe's schedules until one is not clearly better than the last."""
+        schedules = (self.recipe.epochs, *self.recipe.longer)
+        if not watched:  # nothing to choose by
+            schedules = (schedules[len(schedules) // 2],)
+        tried: list[tuple[Outcome, dict[str, Any] | None]] = []
+        for turn, epochs in enumerate(schedules):
+            start, end = (sum(schedules[:n]) / sum(schedules) for n in (turn, turn + 1))
+            with progress.span(start, end):
+                with progress.span(0, 0.7):
+                    outcome = self.fit(copy.deepcopy(untrained), examples, epochs, watched)
+                with progress.span(0.7, 1):
+                    figures = self._validate(outcome)
+            if tried and _error(figures) > _CLEAR_GAIN * _error(tried[-1][1]):
+                break
+            tried.append((outcome, figures))
+            if _error(figures) < 0.003:
+                break
+        return tried[-1]
 
     def training_pixels(self) -> tuple[np.ndarray, np.ndarray]:
         pixels = self.split.training.pixels(_SCALER_PIXELS, self.rng)
@@ -115,7 +136,7 @@ class Learner:
         with progress.span(0.72, 0.8):
             examples += self.encode(network, rest, "Preparing the other labels")
         with progress.span(0.8, 0.95):
-            final = self.fit(network, examples, "final")
+            final = self.fit(network, examples, len(first.curves), None)
         # The final fit has seen all labels, so only the first could be calibrated.
         final.judge.temperature.copy_(first.judge.temperature)
         final.judge.threshold.copy_(first.judge.threshold)
@@ -124,13 +145,13 @@ class Learner:
     def encode(
         self, network: Network, ground: Ground, stage: str, most: int | None = None
     ) -> list[Example]:
+        if not ground.pixel_counts().any():
+            return []
         quotas = self.windows_per_pixel * ground.pixel_counts()
         recipe = self.recipe
         if most is not None:
             ground = ground.thinned(most, self.rng)
-            quotas = class_quotas(
-                ground.pixel_counts() + 1e-9, min(most, recipe.windows // 10 or most)
-            )
+            quotas = class_quotas(ground.pixel_counts(), min(most, recipe.windows // 10 or most))
             recipe = replace(recipe, views=False, lattice=0)
         readings = self.team.share(ground.readings(network.layout, recipe, quotas, self.rng))
         windows = prefetch(lambda read: read(), readings)
@@ -142,12 +163,18 @@ class Learner:
         return [example for part in self.team.join(encoded) for example in part]
 
     def fit(
-        self, network: Network, examples: list[Example], name: str, watched: Sequence[Example] = ()
+        self,
+        network: Network,
+        examples: list[Example],
+        epochs: int,
+        watched: Sequence[Example] | None,
     ) -> Outcome:
+        """`watched` gives the learning curves; it is None in the final fit."""
         network.fit_features(examples)
-        stage = "Training" if name == "first" else "Training on all labels"
-        fit = Fit(network, self.recipe, examples, self.team, self.seed)
-        curves = fit.run(name, stage, watched, self.checkpoints)
+        name = "final" if watched is None else f"{epochs}-epoch"
+        stage = "Training on all labels" if watched is None else f"Training for {epochs} epochs"
+        fit = Fit(network, replace(self.recipe, epochs=epochs), examples, self.team, self.seed)
+        curves = fit.run(name, stage, watched or (), self.checkpoints)
         return Outcome(network, self._remember(network, examples), len(examples), curves)
 
     @torch.no_grad()
@@ -158,13 +185,15 @@ class Learner:
         each = -(-_REMEMBERED // len(chosen))
         found = []
         for part in self.team.share(network.in_batches(chosen)):
-            features = network.score(part).features.flatten(2).transpose(1, 2).cpu()
-            for cells, example in zip(features, part, strict=True):
-                target = network.plain(example).target.ravel()
-                known = np.flatnonzero(target != UNKNOWN)
-                known = known[np.argsort(np.abs(known - len(target) // 2), kind="stable")]
-                at = known[:: max(1, len(known) // each)][:each]
-                found.append((cells[at].numpy(), target[at]))
+            scores = network.score(part)
+            for index, example in enumerate(part):
+                target = network.plain(example).target
+                cells = np.argwhere(target != UNKNOWN)
+                # The centre has the whole window around it, as a cell of a map has.
+                central = np.abs(cells - len(target) // 2).sum(axis=1).argsort(kind="stable")
+                rows, columns = cells[central[:each]].T
+                features = scores.features_at(index, rows, columns)
+                found.append((features.cpu().numpy(), target[rows, columns]))
         found = [item for items in self.team.gather(found) for item in items]
         features, classes = (torch.from_numpy(np.concatenate(c)) for c in zip(*found, strict=True))
         judge = Judge(features.shape[1])
@@ -185,6 +214,10 @@ class Learner:
                 f"There is nothing to learn {listing(missing)} from: the training labels lie where "
                 "the imagery has no data, or are all set aside for testing. Move or remove them."
             )
+
+
+def _error(figures: dict[str, Any] | None) -> float:
+    return 1 - figures["overall_accuracy"] if figures else 0.0
 
 
 def _with_calibration(

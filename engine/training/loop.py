@@ -37,9 +37,10 @@ class Fit:
     ) -> None:
         self.network, self.recipe, self.examples = network, recipe, examples
         self.team, self.seed = team, seed
+        self.visits = min(len(examples), recipe.epoch_size or len(examples))
         # Equal batches, so that none is too small for batch norm or to share among ranks.
         self.steps = max(
-            1, min(round(len(examples) / recipe.batch_size), len(examples) // (2 * team.size))
+            1, min(round(self.visits / recipe.batch_size), self.visits // (2 * team.size))
         )
         if len(examples) < 2 * team.size:
             raise CallunaError(
@@ -87,7 +88,9 @@ class Fit:
             int(np.random.default_rng([self.seed, epoch, self.team.rank]).integers(2**62))
         )
         self.runner.train()
-        order = np.random.default_rng([self.seed, epoch]).permutation(len(self.examples))
+        order = np.random.default_rng([self.seed, epoch]).permutation(len(self.examples))[
+            : self.visits
+        ]
         slices = [
             part[self.team.rank :: self.team.size] for part in np.array_split(order, self.steps)
         ]
@@ -120,7 +123,7 @@ class Fit:
             )
             for i in indexes.tolist()
         ]
-        return self.network.collate(drawn), _targets(drawn)
+        return self.network.collate(drawn), targets_of(drawn)
 
     def step(self, batch: Batch, targets: Tensor, elapsed: float) -> Tensor:
         """Update the weights, `elapsed` of the way through; return this rank's part of the loss."""
@@ -156,13 +159,15 @@ class Fit:
 
     @torch.inference_mode()
     def _validate(self, examples: Sequence[Example]) -> dict[str, float | None]:
-        """Only for the learning curves: nothing is chosen on these figures."""
+        """Only for the learning curves."""
         sums = np.zeros(4)
         self.network.eval()
         for start in self.team.share(range(0, len(examples), self.recipe.batch_size)):
             part = examples[start : start + self.recipe.batch_size]
             logits = self.network.score(part).logits
-            targets = _targets([self.network.plain(example) for example in part]).to(logits.device)
+            targets = targets_of([self.network.plain(example) for example in part]).to(
+                logits.device
+            )
             known = targets != UNKNOWN
             sums += [
                 float(self._summed_loss(logits, targets)),
@@ -196,7 +201,7 @@ class Fit:
         self.curves = facts["curves"]
 
 
-def _targets(examples: Sequence[Example]) -> Tensor:
+def targets_of(examples: Sequence[Example]) -> Tensor:
     return torch.from_numpy(np.stack([example.target for example in examples])).long()
 
 

@@ -29,7 +29,11 @@ def scatter(labels: Labels, quotas: np.ndarray, rng: np.random.Generator) -> Cen
     for k in np.unique(labels.classes):
         members = np.flatnonzero(labels.classes == k)
         chosen.append(members[_spread(weights[members], int(np.ceil(quotas[k])), rng)])
-    owners = np.concatenate(chosen)
+    return within(labels, np.concatenate(chosen), rng)
+
+
+def within(labels: Labels, owners: np.ndarray, rng: np.random.Generator) -> Centres:
+    """A random pixel in each of these shapes."""
     if not len(owners):
         return Centres(owners, owners, owners)
     used, which = np.unique(owners, return_inverse=True)
@@ -66,6 +70,12 @@ def lattice(labels: Labels, step: int) -> Centres:
             columns, rows = shapely.get_coordinates(shape.point_on_surface()).astype(int).T
         found.append(np.column_stack([rows, columns, np.full(len(rows), index)]))
     return distinct(Centres(*np.concatenate(found).T))
+
+
+def middles(labels: Labels) -> Centres:
+    """One pixel well inside each shape."""
+    columns, rows = shapely.get_coordinates(shapely.point_on_surface(labels.shapes)).astype(int).T
+    return Centres(rows, columns, np.arange(len(labels)))
 
 
 def distinct(centres: Centres) -> Centres:

@@ -100,7 +100,7 @@ def split_spatially(
     """
     holdout = _Holdout(labels, class_count, share, gap)
     for link in (gap, gap / 2, 1):
-        holdout.offer(_clusters(labels, link), labels.shapes, rng)
+        holdout.offer(clusters(labels, link), labels.shapes, rng)
     singles = np.arange(len(labels))
     holdout.offer(singles, labels.shapes, rng)
     for far_end in rng.permutation([False, True]):
@@ -153,15 +153,15 @@ def _within_reach(shapes: np.ndarray, gap: int) -> np.ndarray:
     return shapely.intersection(boxes, shapely.buffer(shapes, gap * 1.46, quad_segs=4))
 
 
-def _clusters(labels: Labels, link: float) -> np.ndarray:
+def clusters(labels: Labels, link: float) -> np.ndarray:
     """Number the sets of shapes that are chained together by steps of at most `link`."""
-    clusters = np.arange(len(labels))
+    found = np.arange(len(labels))
     for start in range(0, len(labels), 2000):  # all pairs at once could outgrow memory
         near, far = labels.tree.query(labels.shapes[start : start + 2000], "dwithin", link)
-        joins = (np.ones(len(near), bool), (clusters[near + start], clusters[far]))
+        joins = (np.ones(len(near), bool), (found[near + start], found[far]))
         graph = sparse.coo_array(joins, (len(labels),) * 2)
-        clusters = connected_components(graph, directed=False)[1][clusters]
-    return clusters
+        found = connected_components(graph, directed=False)[1][found]
+    return found
 
 
 def _ends(shapes: np.ndarray, share: float, *, far_end: bool) -> np.ndarray:

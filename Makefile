@@ -1,0 +1,67 @@
+PYTHON ?= python3
+QGIS_VERSIONS ?= 3.44.7 3.40.3
+BIN := .venv/bin
+READY := .venv/.ready
+SHIPPED := __init__.py metadata.txt pb_tool.cfg LICENSE README.md CHANGELOG.md requirements.txt \
+	engine plugin resources
+
+.PHONY: demo test lint zip wheel wheels lock clean
+
+demo: $(READY)
+	$(BIN)/calluna demo demo
+
+test: $(READY) .qgis/prefixes wheels
+	$(BIN)/pytest $(PYTEST_ARGS)
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	@# The plugin imports the engine through the package that QGIS knows as `calluna`.
+	rm -rf build/types && mkdir -p build/types/calluna
+	cp -R __init__.py engine plugin build/types/calluna
+	cd build/types && ../../$(BIN)/mypy --config-file ../../pyproject.toml \
+		--cache-dir ../../.mypy_cache calluna
+
+zip: $(READY)
+	rm -rf build/zip && mkdir -p build/zip dist
+	tar -c --exclude __pycache__ --exclude .DS_Store $(SHIPPED) | tar -x -C build/zip
+	@# Given a repository, pb_tool adds the commit id, which secret scanners then flag.
+	cd build/zip && GIT_DIR=none ../../$(BIN)/pb_tool zip --quick
+	mv build/zip/*.zip dist/calluna.zip
+
+wheel: $(READY)
+	rm -rf build/lib
+	$(BIN)/pip wheel --quiet --no-deps --wheel-dir dist .
+
+clean:
+	rm -rf build dist demo
+
+$(READY): pyproject.toml requirements.txt requirements-dev.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet -r requirements.txt -r requirements-dev.txt
+	$(BIN)/pip install --quiet --no-deps --editable .
+	touch $@
+
+.qgis/prefixes: scripts/get_qgis.sh
+	mkdir -p .qgis
+	sh scripts/get_qgis.sh $(QGIS_VERSIONS) > $@.partial
+	mv $@.partial $@
+
+# Pins every library at the newest release that pyproject.toml allows. torch pins its own GPU
+# libraries, and its builds differ by machine, so it alone has no checksum.
+lock: $(READY)
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
+		pyproject.toml $(LOCK_ARGS) | grep -vE '^(nvidia|cuda|triton)' > requirements.txt
+	grep -hE '^uv==' requirements-dev.txt | cat - requirements.txt | grep -vE '^torch(vision)?==' \
+		| $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header \
+		--no-annotate --no-deps --generate-hashes - > resources/engine-lock.txt
+	grep -E '^torch(vision)?==' requirements.txt >> resources/engine-lock.txt
+
+# All that an offline set-up needs on this kind of machine.
+wheels: build/wheels/.ready
+
+build/wheels/.ready: $(READY)
+	rm -rf build/wheels
+	$(BIN)/pip download --quiet --only-binary :all: --dest build/wheels -r requirements.txt \
+		$$(grep -E '^uv==' requirements-dev.txt)
+	touch $@

@@ -1,0 +1,140 @@
+"""Calluna's label layer: a GeoPackage with the tables `labels` and `legend`."""
+
+from __future__ import annotations
+
+import re
+import sqlite3
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+import pyogrio
+from rasterio.crs import CRS
+
+from ..errors import CallunaError
+from ..geo.grid import reproject
+from ..geo.styles import Style, add_table
+from ..geo.vectors import read_legend, write_layer, writing
+from ..heath import HEATH, Entry
+from ..legend import class_name, default_colour
+from ..limits import MAX_CLASSES
+from ..outputs import staging
+from ..tables import fold, read_table
+
+LAYER = "labels"
+TEXT_FIELDS = ("class", "observer", "notes", "origin")
+_LEGEND_COLUMNS = (
+    "id INTEGER PRIMARY KEY AUTOINCREMENT, name TEXT, latin TEXT, common TEXT, colour TEXT"
+)
+
+
+def read_legend_table(path: Path) -> list[Entry]:
+    """A user's legend: a column of class names, and maybe Latin names, common names and colours."""
+    table = read_table(path, ("class", "name", "species"))
+
+    def optional(*names: str) -> list[str]:
+        return table.column(*names) if table.find(*names) else [""] * len(table.lines)
+
+    entries = []
+    for line, name, latin, common, colour in zip(
+        table.lines,
+        table.column("class", "name", "species"),
+        optional("latin", "latin name", "scientific name"),
+        optional("common", "common name"),
+        optional("colour", "color"),
+        strict=True,
+    ):
+        if colour and not re.fullmatch("#?[0-9a-fA-F]{6}", colour):
+            raise CallunaError(
+                f"{path}, line {line}: '{colour}' is no colour. Write it like #9b4f96."
+            )
+        entries.append(Entry(class_name(name), latin, common, colour and f"#{colour[-6:].lower()}"))
+    return entries
+
+
+def merged(entries: Iterable[Entry]) -> list[Entry]:
+    """The first entry of each name, with a colour, and with the heath legend's names if any."""
+    heath = {entry.name: entry for entry in HEATH}
+    found: dict[str, Entry] = {}
+    for entry in entries:
+        if entry.name and fold(entry.name) not in found:
+            entry = heath.get(entry.name, entry) if entry == Entry(entry.name) else entry
+            found[fold(entry.name)] = entry._replace(
+                colour=entry.colour or default_colour(entry.name, len(found))
+            )
+    if len(found) > MAX_CLASSES:
+        raise CallunaError(
+            f"That makes {len(found):,} classes; the limit is {MAX_CLASSES}. Merge some."
+        )
+    return list(found.values())
+
+
+def save_labels(
+    path: Path,
+    crs: CRS | None,
+    entries: Sequence[Entry],
+    shapes: np.ndarray | None = None,
+    fields: Mapping[str, np.ndarray] | None = None,
+) -> list[Entry]:
+    """Add classes and polygons to a label layer, making it if need be, and return its legend.
+
+    An existing file is only added to, in place: it holds the user's work and may be open in QGIS.
+    """
+    if path.suffix.lower() != ".gpkg":
+        raise CallunaError(f"{path} must end in .gpkg: a label layer is a GeoPackage.")
+    shapes, fields = np.empty(0, object) if shapes is None else shapes, fields or {}
+    if not path.exists():
+        with staging() as stage:
+            return write_labels(stage.draft(path), crs, merged(entries), shapes, fields)
+    known = read_legend(path)
+    if not known:
+        raise CallunaError(
+            f"{path} exists and is not a label layer that Calluna made, so it is left alone. "
+            "Choose "
+            "another name; Import labels can copy its features."
+        )
+    own = pyogrio.read_info(path, LAYER)["crs"]
+    return write_labels(
+        path,
+        own and CRS.from_user_input(own),
+        merged([*known, *entries]),
+        reproject(shapes, crs, own),
+        fields,
+    )
+
+
+def write_labels(
+    path: Path,
+    crs: CRS | None,
+    legend: list[Entry],
+    shapes: np.ndarray,
+    fields: Mapping[str, np.ndarray],
+) -> list[Entry]:
+    spelled = {fold(entry.name): entry.name for entry in legend}
+    columns = {
+        name: np.asarray(fields.get(name, [None] * len(shapes)), object) for name in TEXT_FIELDS
+    }
+    columns["class"] = np.array(
+        [spelled.get(fold(name or "")) for name in columns["class"]], object
+    )
+    columns["date"] = fields.get("date", np.full(len(shapes), "NaT", "datetime64[D]"))
+    if len(shapes) or not path.exists():
+        write_layer(path, LAYER, shapes, columns, crs, "MultiPolygon", append=path.exists())
+    style = Style("fill", "class", legend)
+    style.drop_down("class", legend)
+    style.hide("fid", "origin")
+    for field, expression in {
+        "observer": "@user_full_name",
+        "date": "to_date(now())",
+        "origin": "'drawn'",
+    }.items():
+        style.default(field, expression)
+    with writing(), closing(sqlite3.connect(path)) as database, database:
+        add_table(database, "legend", _LEGEND_COLUMNS)
+        database.execute("DELETE FROM legend")
+        database.executemany(
+            "INSERT INTO legend (name, latin, common, colour) VALUES (?, ?, ?, ?)", legend
+        )
+        style.store(database, LAYER)
+    return legend

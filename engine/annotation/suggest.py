@@ -1,0 +1,130 @@
+"""The Suggest task: where a new label would teach the most."""
+
+from __future__ import annotations
+
+import numpy as np
+import shapely
+
+from ..errors import CallunaError
+from ..geo.label_files import SUGGESTED, place, read_drawn
+from ..geo.labels import Labels
+from ..geo.stack import open_stack
+from ..mapping.region import choose_region
+from ..models.scaling import moments
+from ..outputs import staging
+from ..tasks.declare import Result
+from ..tasks.labelling import Suggest
+from ..training.layers import LayerSource
+from .glance import Glance, log_odds
+from .layer import write_labels
+
+_CANDIDATES = 2000
+_KNOWN_WINDOWS = 3000
+
+
+def suggest(job: Suggest) -> Result:
+    rng = np.random.default_rng(job.seed)
+    with open_stack(job.image, job.lidar) as stack:
+        drawn = read_drawn(job.labels, job.class_field, job.layer, job.labels_crs)
+        labels, legend = place(drawn, stack.grid, stack.main.path)
+        source = LayerSource(stack, labels, legend)
+        source.require_two_classes(job.labels)
+        glance = Glance(source, job.weights, rng)
+        some = labels[np.sort(rng.permutation(len(labels))[:_KNOWN_WINDOWS])]
+        known, owners = glance.describe(
+            some, int(np.clip(_KNOWN_WINDOWS // len(some), 2, 24)), "Reading the labels"
+        )
+        squares = _candidates(job, source, rng)
+        features, which = glance.describe(squares, 1, "Searching the site")
+    if not len(which):
+        raise CallunaError(
+            f"No unlabelled ground was found on {stack.main.path}. Widen the mask, if any."
+        )
+    shapes = squares.shapes[which]
+    scores = log_odds(known, some.classes[owners], features, len(legend))
+    places = shapely.get_coordinates(shapely.centroid(shapes))
+    chosen = choose(scores, features, known, places, job.count)
+    names = np.array(legend.names, object)
+    likely, second = np.argsort(-scores[chosen], axis=1)[:, :2].T
+    fields = {
+        "class": names[likely],
+        "notes": np.array([f"Or {name}" for name in names[second]], object),
+        "origin": np.full(len(chosen), SUGGESTED, object),
+    }
+    with staging() as stage:
+        write_labels(
+            stage.draft(job.out),
+            stack.grid.crs,
+            legend.entries,
+            stack.grid.to_world(shapes[chosen]),
+            fields,
+        )
+    return {
+        "suggestions": str(job.out),
+        "count": len(chosen),
+        "summary": f"{len(chosen)} places to label, the most useful first: {job.out}",
+    }
+
+
+def _candidates(job: Suggest, source: LayerSource, rng: np.random.Generator) -> Labels:
+    """Squares on valid, unlabelled ground, spread over the site."""
+    stack = source.stack
+    widest = 160 if source.sensor.shows_texture else 5
+    side = int(np.clip(source.label_width * 0.7, 1, widest))
+    region = choose_region(stack.grid, side, None, job.mask, stack.main.path)
+    boxes = [box.in_cells(side) for box in region.boxes(side * max(1, widest * 6 // side))]
+    each = max(8, 2 * _CANDIDATES // max(len(boxes), 1))
+    found: list[np.ndarray] = [np.empty((0, 2), int)]
+    for index in rng.permutation(len(boxes)):
+        cells = boxes[index]
+        valid = stack.read(cells.in_pixels(side)).valid
+        whole = valid.reshape(cells.shape[0], side, -1, side).mean(axis=(1, 3)) > 0.9
+        corners = (np.argwhere(whole & region.covers(cells)) + cells[:2]) * side
+        found.append(rng.permutation(corners)[:each])
+        if sum(map(len, found)) >= _CANDIDATES:
+            break
+    top, left = np.concatenate(found).T
+    squares = shapely.box(left, top, left + side, top + side)
+    squares = np.delete(
+        squares, source.labels.tree.query(shapely.buffer(squares, -0.01), "intersects")[0]
+    )
+    return Labels.of(squares)
+
+
+def choose(
+    scores: np.ndarray, features: np.ndarray, known: np.ndarray, places: np.ndarray, count: int
+) -> list[int]:
+    """Pick candidates one by one: uncertain, and unlike and away from those already picked.
+
+    Uncertainty is the rank of the margin between the two best classes. Classes take turns, by
+    the candidates' likely class, so that a common class cannot fill the list.
+    """
+    top = np.sort(scores, axis=1)[:, -2:]
+    doubt = 1 - (top[:, 1] - top[:, 0]).argsort().argsort() / len(scores)
+    mean, gain = moments(features)
+    points, known = (features - mean) * gain, (known - mean) * gain
+    unlike = _distances(points, known).min(axis=1)
+    spacing = np.ptp(places, axis=0).max() / (4 * np.sqrt(count)) + 1e-9
+    apart, likely = np.ones(len(points)), scores.argmax(axis=1)
+    turns = np.zeros(scores.shape[1])
+    chosen: list[int] = []
+    for _ in range(min(count, len(points))):
+        merit = (
+            doubt
+            * np.minimum(unlike / (np.percentile(unlike, 90) + 1e-9), 1)
+            * apart
+            / (1 + turns[likely])
+        )
+        merit[chosen] = -1
+        chosen.append(best := int(merit.argmax()))
+        turns[likely[best]] += 1
+        unlike = np.minimum(unlike, _distances(points, points[[best]])[:, 0])
+        apart = np.minimum(apart, 0.3 + np.linalg.norm(places - places[best], axis=1) / spacing)
+    return chosen
+
+
+def _distances(these: np.ndarray, those: np.ndarray) -> np.ndarray:
+    squares = (
+        np.square(these).sum(axis=1)[:, None] + np.square(those).sum(axis=1) - 2 * these @ those.T
+    )
+    return np.sqrt(np.maximum(squares, 0))

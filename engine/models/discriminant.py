@@ -1,0 +1,96 @@
+"""Closed-form projections. With few labels they hold up on new ground better than learnt ones."""
+
+from __future__ import annotations
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from .scaling import Standardise
+
+TELLING_SPREAD = 1 / 3  # within a class, so that classes lie about 1 apart
+# More principal components than this drown the distance by which unfamiliar ground is found.
+JUDGED_COMPONENTS = 16
+
+
+def principal_axes(values: np.ndarray) -> np.ndarray:
+    """Rows, largest variance first, without those that hold only rounding noise."""
+    centred = torch.from_numpy(values - values.mean(axis=0))
+    variances, axes = (part.numpy() for part in torch.linalg.eigh((centred.T @ centred).double()))
+    return axes.T[::-1][variances[::-1] > 1e-9 * variances[-1]].astype(values.dtype)
+
+
+def discriminant_axes(values: np.ndarray, classes: np.ndarray, shrinkage: float) -> np.ndarray:
+    """Fisher's directions as rows, best first, for standardised values [n, width].
+
+    `shrinkage` is added to the variances within classes. Along each row that variance is 1.
+    """
+    present, members = np.unique(classes, return_inverse=True)
+    means = np.stack([values[members == k].mean(axis=0) for k in range(len(present))])
+    residuals = torch.from_numpy(values - means[members])
+    within = (residuals.T @ residuals / len(values)).double()
+    within += shrinkage * torch.eye(len(within))
+    centred = torch.from_numpy(means - means.mean(axis=0)).double()
+    solved = torch.linalg.solve(within, centred.T)
+    gains, mixes = torch.linalg.eigh(centred @ solved)
+    axes = (solved @ mixes / gains.clamp(min=1e-12).sqrt()).T.flip(0)
+    return axes[gains.flip(0) > 1e-8 * gains[-1]].numpy()
+
+
+class Reduction(nn.Module):
+    """[..., width] to [..., telling + general]: Fisher's directions, then principal components.
+
+    The components are scaled down to `general_weight`, so that training leans on the first.
+    """
+
+    axes: Tensor
+
+    def __init__(self, width: int, class_count: int, general: int, general_weight: float) -> None:
+        super().__init__()
+        self.telling, self.general_weight = class_count - 1, general_weight
+        self.scale = Standardise(width)
+        self.register_buffer("axes", torch.zeros(self.telling + general, width))
+
+    @property
+    def width(self) -> int:
+        return len(self.axes)
+
+    def fit(self, values: np.ndarray, classes: np.ndarray, shrinkage: float) -> None:
+        self.scale.fit(values, floor=0.1)
+        values = self.scale(torch.from_numpy(values).to(self.axes.device)).cpu().numpy()
+        telling = discriminant_axes(values, classes, shrinkage)[: self.telling]
+        general = principal_axes(values)[: self.width - self.telling]
+        spreads = (values @ general.T).std(axis=0)[:, None]
+        general = general * self.general_weight / np.maximum(spreads, 0.1)
+        self.axes.zero_()
+        self.axes[: len(telling)] = torch.from_numpy(telling * TELLING_SPREAD)
+        self.axes[self.telling : self.telling + len(general)] = torch.from_numpy(general)
+
+    def forward(self, values: Tensor) -> Tensor:
+        return (values - self.scale.mean) @ (self.axes * self.scale.gain).T
+
+
+class Discriminant(nn.Module):
+    """Linear discriminant analysis of each cell: [n, width, H, W] to [n, classes, H, W]."""
+
+    weight: Tensor
+    bias: Tensor
+
+    def __init__(self, width: int, class_count: int, general: int) -> None:
+        super().__init__()
+        self.reduce = Reduction(width, class_count, general, 0.05)
+        self.register_buffer("weight", torch.zeros(class_count, width))
+        self.register_buffer("bias", torch.zeros(class_count))
+
+    def fit(self, values: np.ndarray, classes: np.ndarray, shrinkage: float) -> None:
+        reduce = self.reduce
+        reduce.fit(values, classes, shrinkage)
+        means = np.stack([values[classes == k].mean(axis=0) for k in range(len(self.bias))])
+        axes = reduce.axes[: reduce.telling] / TELLING_SPREAD
+        centres = reduce.scale(torch.from_numpy(means).to(axes)) @ axes.T
+        self.weight.copy_(centres @ axes * reduce.scale.gain)
+        self.bias.copy_(-centres.square().sum(dim=1) / 2 - self.weight @ reduce.scale.mean)
+
+    def forward(self, values: Tensor) -> Tensor:
+        return functional.conv2d(values, self.weight[..., None, None], self.bias)

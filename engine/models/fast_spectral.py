@@ -1,0 +1,67 @@
+"""The fast model for hyperspectral, LiDAR and coarse rasters: a small, dense network."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ..device import mixed_precision
+from ..geo.patch import Patch
+from ..sensor import Sensor
+from .base import Scores, Survey, core_of
+from .spectral import SpectralNetwork, convolution
+
+WINDOW = 12
+
+
+@dataclass(frozen=True)
+class Config:
+    components: int
+    width: int
+
+
+class FastSpectral(SpectralNetwork):
+    """Nothing in it looks at a whole window, so it runs once over a whole tile."""
+
+    Config = Config
+    title = "Fast (spectral)"
+
+    def __init__(self, config: Config, sensor: Sensor, class_count: int) -> None:
+        super().__init__(config, sensor, class_count, WINDOW, paper=False)
+        self.layout = replace(self.layout, step=1)
+        width = config.width
+        # Spectra speak pixel by pixel; a few bands or heights only through their texture.
+        self.stem = convolution(self.spectrum.width, width, 1 if sensor.bands > 16 else 3)
+        self.blocks = nn.ModuleList(
+            nn.Sequential(
+                nn.Conv2d(width, width, 5, padding=2, groups=width, bias=False),
+                convolution(width, width, 1),
+            )
+            for _ in range(2)
+        )
+        self.add_classifier(width, 0)
+
+    @classmethod
+    def configure(cls, survey: Survey) -> Config:
+        return Config(30, 48)
+
+    def describe(self, spectra: Tensor, lidar: Tensor) -> tuple[Tensor, Tensor]:
+        features = self.stem(torch.cat([spectra, lidar], dim=1))
+        for block in self.blocks:
+            features = features + block(features)
+        return features, features.new_empty(len(features), 0)
+
+    def glance(self, windows: Sequence[Patch]) -> np.ndarray:
+        inputs = self._inputs([window.centre(3) for window in windows]).sum(dim=(2, 3))
+        return (inputs[:, :-1] / inputs[:, -1:]).cpu().numpy()
+
+    def score_tile(self, patch: Patch) -> Scores:
+        inputs = self._inputs([patch])
+        with mixed_precision(self.device):
+            scores = self({"inputs": inputs})
+        rows, columns = core_of(patch, self.layout).slices
+        return Scores(*(part[..., rows, columns].float() for part in scores))

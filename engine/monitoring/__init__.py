@@ -1,0 +1,1 @@
+"""From a map to the figures and work lists of a monitoring report."""

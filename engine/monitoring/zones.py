@@ -1,0 +1,84 @@
+"""How much of each class lies in each polygon, counting parts of cells exactly."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import numpy as np
+import shapely
+from exactextract import exact_extract
+from exactextract.raster import NumPyRasterSource
+
+from .. import progress
+from ..errors import CallunaError
+from ..geo.areas import row_areas, square_metres
+from ..geo.grid import Box
+from ..geo.labels import Labels, only_areas
+from ..geo.maps import ClassMap
+from ..geo.patch import UNKNOWN
+from ..geo.raster import Raster
+
+TILE = 1024
+
+
+class Companion:
+    """A map's confidence or unfamiliarity raster."""
+
+    def __init__(self, path: Path, mapped: ClassMap, role: str) -> None:
+        self.raster = Raster(path, is_image=False)
+        described = self.raster.dataset.descriptions[0]
+        if (
+            self.raster.count != 1
+            or not self.raster.grid.same_pixels(mapped.grid)
+            or described not in (None, role)
+        ):
+            raise CallunaError(
+                f"{path} is not the {role} raster of {mapped.path}. Give the one that Classify "
+                "wrote with it."
+            )
+
+    def read(self, box: Box) -> np.ndarray:
+        return self.raster.read(box)[0][0]
+
+
+def class_areas_by_tile(mapped: ClassMap) -> tuple[list[Box], np.ndarray]:
+    """The map's tiles, and the square metres of each class in each."""
+    boxes, areas = list(mapped.grid.box.tiles(TILE)), []
+    for box in progress.track(boxes, "Measuring the classes", len(boxes)):
+        weights = row_areas(box, mapped.grid).repeat(box.shape[1])
+        areas.append(np.bincount(mapped.read(box).ravel() + 1, weights, len(mapped.legend) + 1)[1:])
+    return boxes, np.array(areas)
+
+
+def class_areas_in(
+    shapes: np.ndarray, mapped: ClassMap, unfamiliar: Companion | None = None
+) -> np.ndarray:
+    """Square metres [shapes, familiar or not, classes], for shapes in cell coordinates."""
+    count = len(mapped.legend)
+    areas = np.zeros((len(shapes), 2 * count))
+    on_map = Labels.of(shapes).reshaped(shapely.intersection(shapes, mapped.grid.box.polygon))
+    boxes = on_map.boxes(TILE)
+    for box in progress.track(boxes, "Measuring", len(boxes)):
+        values = mapped.read(box).astype(np.int32)
+        if unfamiliar:
+            values[(unfamiliar.read(box) > 1) & (values != UNKNOWN)] += count
+        near = on_map[on_map.tree.query(box.polygon)]
+        near = near.reshaped(only_areas(shapely.intersection(near.shapes, box.polygon)))
+        if not len(near):
+            continue
+        # Rows run down, and exactextract's y runs up.
+        cells = NumPyRasterSource(
+            values[::-1].copy(), box.left, box.top, box.right, box.bottom, nodata=UNKNOWN
+        )
+        features = [
+            {"type": "Feature", "geometry": shapely.geometry.mapping(shape)}
+            for shape in near.shapes
+        ]
+        cell_areas = square_metres(near.shapes, mapped.grid) / shapely.area(near.shapes)
+        found = exact_extract(cells, features, ["unique", "frac", "count"])
+        for unit, cell_area, feature in zip(near.origins, cell_areas, found, strict=True):
+            shares = feature["properties"]
+            areas[unit, shares["unique"].astype(int)] += (
+                shares["frac"] * shares["count"] * cell_area
+            )
+    return areas.reshape(len(shapes), 2, count)

@@ -1,0 +1,1 @@
+"""The papers' experiments. No other command imports this package."""

@@ -1,0 +1,91 @@
+"""The methods that the papers compare with."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import torch
+import torchvision
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.neural_network import MLPClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.svm import SVC
+from torch import Tensor
+
+from .. import progress
+from ..device import mixed_precision
+from ..errors import CallunaError
+from ..evaluation.metrics import from_labels
+from ..models.backbone import pretrained
+from ..training.chips import ChipGround
+from ..training.ground import Ground
+
+_ALL_PIXELS = 200_000
+_IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+
+
+def pixel_baseline(name: str, training: Ground, scored: Ground, seed: int) -> dict[str, float]:
+    rng = np.random.default_rng(seed)
+    classifier = RandomForestClassifier(100, n_jobs=-1, random_state=seed)
+    if name == "svm":
+        classifier = make_pipeline(StandardScaler(), SVC(C=100))
+    values, truth = scored.pixels(_ALL_PIXELS, rng)
+    return from_labels(truth, classifier.fit(*training.pixels(_ALL_PIXELS, rng)).predict(values))
+
+
+def frozen_baseline(
+    name: str,
+    training: ChipGround,
+    scored: ChipGround,
+    weights: Path | None,
+    device: torch.device,
+    seed: int,
+) -> dict[str, float]:
+    """A pretrained network's last features, frozen, under a small perceptron."""
+    network = _headless(name, weights).to(device).eval()
+    (known, classes), (asked, truth) = (
+        _features(network, part, device) for part in (training, scored)
+    )
+    head = make_pipeline(
+        StandardScaler(), MLPClassifier((256,), alpha=1e-2, max_iter=200, random_state=seed)
+    )
+    return from_labels(truth, head.fit(known, classes).predict(asked))
+
+
+def _headless(name: str, weights: Path | None) -> torch.nn.Module:
+    if not name.startswith("torchvision:"):
+        network: torch.nn.Module = pretrained(name, weights, num_classes=0)
+        return network
+    name = name.split(":")[1]
+    published = torchvision.models.get_model_weights(name).DEFAULT
+    # Read only from the folder, as torchvision fetches pickles from a host of its own.
+    file = (weights or Path()) / published.url.rsplit("/", 1)[1]
+    if not (weights and file.is_file()):
+        raise CallunaError(f"it needs torchvision's {file.name} in the folder given as --weights")
+    options = {"transform_input": True, "init_weights": False} if name == "googlenet" else {}
+    network = torchvision.models.get_model(name, **options)
+    network.load_state_dict(torch.load(file, weights_only=True))
+    network.set_submodule("fc" if name == "googlenet" else "classifier.6", torch.nn.Identity())
+    return network
+
+
+@torch.inference_mode()
+def _features(
+    network: Callable[[Tensor], Tensor], ground: ChipGround, device: torch.device
+) -> tuple[np.ndarray, np.ndarray]:
+    source, features = ground.source, []
+    batches = np.array_split(ground.members, len(ground.members) // 32 + 1)
+    for members in progress.track(batches, "Frozen features", len(batches)):
+        chips = np.stack(
+            [source.read(index).centre(int(source.label_width)).pixels[:3] for index in members]
+        )
+        photos = torch.from_numpy(chips).to(device) / (source.sensor.full_scale or 255)
+        photos = torchvision.transforms.functional.normalize(photos, *_IMAGENET)
+        with mixed_precision(device, on_cpu=True):
+            features.append(
+                network(photos.contiguous(memory_format=torch.channels_last)).float().cpu().numpy()
+            )
+    return np.concatenate(features), source.classes[ground.members]

@@ -1,0 +1,34 @@
+"""Check that this Python can run the engine: load every library, train, map, and compare."""
+
+import tempfile
+from importlib import import_module
+from pathlib import Path
+
+from .demo.scenes import write_spectral_scene
+from .device import find_device
+from .errors import CallunaError
+from .models.registry import NETWORKS, network_class
+from .tasks import TASKS
+from .tasks.mapping import Assess, Classify
+from .tasks.training import Train
+
+
+def self_test() -> str:
+    for name in NETWORKS:
+        network_class(name)
+    for task in TASKS:
+        if task.group:
+            import_module(f".{task.work.split(':')[0]}", __package__)
+    with tempfile.TemporaryDirectory() as name:
+        scene = write_spectral_scene(Path(name))
+        model, drawn = Path(name, "model.calluna"), Path(name, "map.tif")
+        Train(image=scene.image, lidar=scene.lidar, labels=scene.labels, epochs=3, out=model).run()
+        Classify(model, scene.image, scene.lidar, out=drawn).run()
+        accuracy = Assess(drawn, scene.reference).run()["overall_accuracy"]
+    if accuracy < 0.8:
+        raise CallunaError(f"The self-test mapped only {accuracy:.0%} of a synthetic scene right.")
+    return f"The self-test passed, on {find_device().type.upper()}."
+
+
+if __name__ == "__main__":
+    print(self_test())

@@ -1,0 +1,158 @@
+"""The declarations of the tasks that turn a map into figures and work lists."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..errors import CallunaError
+from . import common
+from .declare import Kind, Task, option
+
+
+def _gpx() -> Path:
+    path: Path = option(
+        Kind.NEW_FILE,
+        "GPX",
+        "The points for a GPS. Default: beside the layer.",
+        suffix="gpx",
+        beside=".gpx",
+    )
+    return path
+
+
+@dataclass
+class Sample(Task):
+    """Draw random check points from a map, stratified by its classes.
+
+    Visit each point and record the class that dominates its plot. Assess then gives accuracy
+    and class areas for the whole map, with intervals.
+    """
+
+    name = "sample"
+    title = "Draw check points"
+    group = "Report"
+    work = "monitoring.sample:sample"
+
+    map: Path = common.class_map()
+    precision: float = option(
+        Kind.NUMBER,
+        "Precision",
+        "The wanted half-width of the 95% interval of overall accuracy.",
+        0.05,
+        limits=(0.005, 0.5),
+    )
+    expected_accuracy: float = option(
+        Kind.NUMBER,
+        "Expected accuracy",
+        "Your guess at the map's accuracy. A lower one gives more points.",
+        0.8,
+        limits=(0.5, 0.99),
+    )
+    per_class: int = option(
+        Kind.INTEGER,
+        "Fewest for a class",
+        "Even a rare class gets this many points.",
+        30,
+        limits=(2, 10_000),
+    )
+    position_error: float = option(
+        Kind.NUMBER, "Position error", "How many metres your GPS may be off.", 3.0, limits=(0, 1000)
+    )
+    radius: float | None = option(
+        Kind.NUMBER,
+        "Plot radius",
+        "In metres, and no less than the position error, which is the default.",
+        limits=(0, 1000),
+    )
+    seed: int = common.seed()
+    out: Path = option(
+        Kind.NEW_VECTOR,
+        "Check points",
+        "A GeoPackage with a class drop-down.",
+        required=True,
+        suffix="gpkg",
+    )
+    gpx: Path = _gpx()
+
+    def check(self) -> None:
+        if self.radius is not None and self.radius < self.position_error:
+            raise CallunaError(
+                f"A plot radius of {self.radius:g} m is less than the position error of "
+                f"{self.position_error:g} m, so you could be judging other ground than the map. "
+                "Widen the plot, or state the error of a better GPS."
+            )
+        super().check()
+
+
+@dataclass
+class Cover(Task):
+    """Give the area and percentage of each class in each plot or management unit.
+
+    This is area by the dominant class seen from above, which is not pin-point cover.
+    """
+
+    name = "cover"
+    title = "Cover by unit"
+    group = "Report"
+    work = "monitoring.cover:cover"
+
+    map: Path = common.class_map()
+    units: Path | None = option(
+        Kind.VECTOR, "Units", "Polygons, or the centres of plots. Default: the whole map."
+    )
+    name_field: str | None = option(
+        Kind.FIELD, "Name field", "The field that names each unit. Default: its id.", of="units"
+    )
+    layer: str | None = common.layer()
+    labels_crs: str | None = common.labels_crs()
+    radius: float | None = option(
+        Kind.NUMBER, "Plot radius", "In metres, for units that are points.", limits=(0.001, 10_000)
+    )
+    unfamiliar: Path | None = option(
+        Kind.RASTER,
+        "Unfamiliar ground",
+        "The raster from Classify, to give each unit's unfamiliar share.",
+    )
+    out: Path = option(
+        Kind.NEW_VECTOR, "Cover", "The units with their figures.", required=True, suffix="gpkg"
+    )
+    table: Path = option(
+        Kind.NEW_FILE, "Spreadsheet", "Default: beside the layer.", suffix="csv", beside=".csv"
+    )
+    chart: Path = option(
+        Kind.NEW_FILE, "Chart", "Default: beside the layer.", suffix="png", beside=".png"
+    )
+
+
+@dataclass
+class Patches(Task):
+    """List the patches of chosen classes, largest first, each with a point to walk to."""
+
+    name = "patches"
+    title = "Patches as a work list"
+    group = "Report"
+    work = "monitoring.patches:patches"
+
+    map: Path = common.class_map()
+    classes: tuple[str, ...] = option(
+        Kind.TEXT,
+        "Classes",
+        "Class names or codes, with commas between them.",
+        many=True,
+        required=True,
+    )
+    confidence: Path | None = option(
+        Kind.RASTER, "Confidence", "The raster from Classify, to give each patch's mean confidence."
+    )
+    min_area: float = option(
+        Kind.NUMBER,
+        "Smallest area",
+        "Leave out patches under this many square metres.",
+        0.0,
+        limits=(0, 1e9),
+    )
+    out: Path = option(
+        Kind.NEW_VECTOR, "Patches", "A polygon for each patch.", required=True, suffix="gpkg"
+    )
+    gpx: Path = _gpx()

@@ -1,0 +1,192 @@
+"""The Processing algorithm that stands for any of the engine's tasks."""
+
+from __future__ import annotations
+
+import html
+from pathlib import Path
+from typing import Any
+
+from qgis.core import (
+    NULL,
+    QgsCoordinateReferenceSystem,
+    QgsProcessingAlgorithm,
+    QgsProcessingContext,
+    QgsProcessingException,
+    QgsProcessingFeedback,
+    QgsProcessingOutputNumber,
+    QgsProcessingOutputString,
+)
+from qgis.PyQt.QtGui import QIcon
+
+from ..engine.errors import CallunaError
+from ..engine.tasks import Kind, Parameter, Task
+from ..engine.tasks.declare import OUTPUTS
+from . import ICON
+from .environment import engine_python
+from .handover import Handover, file_of
+from .parameters import RASTER_SUFFIX, definitions, key_of
+from .runner import Runner
+from .styles import legend_of, style_on_load
+
+Values = dict[str, Any]
+
+
+class CallunaAlgorithm(QgsProcessingAlgorithm):
+    def __init__(self, task: type[Task]) -> None:
+        super().__init__()
+        self.task = task
+
+    def createInstance(self) -> CallunaAlgorithm:
+        return type(self)(self.task)
+
+    def name(self) -> str:
+        return self.task.name.replace("-", "")
+
+    def displayName(self) -> str:
+        return self.task.title
+
+    def group(self) -> str:
+        return self.task.group
+
+    def groupId(self) -> str:
+        return self.task.group.lower().replace(" ", "")
+
+    def icon(self) -> QIcon:
+        return QIcon(ICON)
+
+    def svgIconPath(self) -> str:
+        return ICON
+
+    def shortDescription(self) -> str:
+        return self.task.help().splitlines()[0]
+
+    def shortHelpString(self) -> str:
+        return "\n".join(
+            html.escape(" ".join(part.split()), False) for part in self.task.help().split("\n\n")
+        )
+
+    def shown(self) -> list[Parameter]:
+        return [parameter for parameter in self.task.parameters() if not parameter.headless]
+
+    def initAlgorithm(self, configuration: Values | None = None) -> None:
+        for parameter in self.shown():
+            for definition in definitions(parameter):
+                self.addParameter(definition)
+        self.addOutput(QgsProcessingOutputString("SUMMARY", "Summary"))
+        for figure in self.task.figures:
+            self.addOutput(
+                QgsProcessingOutputNumber(figure.upper(), figure.replace("_", " ").capitalize())
+            )
+
+    def read_job(self, values: Values, context: QgsProcessingContext) -> None:
+        """Call on the main thread, as it looks at the project's layers."""
+        self.handover = Handover()
+        self.crs: QgsCoordinateReferenceSystem | None = None  # of the first raster
+        self.read_files: list[Path] = []
+        try:
+            options = {p.name: self._value(p, values, context) for p in self.shown()}
+            self.job = self.task.create(**{name: v for name, v in options.items() if v is not None})
+            for _, path in self.job.paths(OUTPUTS):
+                if path.exists() and any(f.exists() and path.samefile(f) for f in self.read_files):
+                    raise CallunaError(
+                        f"{path} is also an input. Choose another name for the output."
+                    )
+        except (CallunaError, QgsProcessingException) as error:
+            self.handover.close()
+            raise QgsProcessingException(str(error)) from error
+
+    def _value(self, parameter: Parameter, values: Values, context: QgsProcessingContext) -> Any:
+        key, kind = key_of(parameter), parameter.kind
+        if kind is Kind.LABELS and _given(values, key + RASTER_SUFFIX):
+            if _given(values, key):
+                raise CallunaError(f"Give {parameter.title} as features or as a raster, not both.")
+            key, kind = key + RASTER_SUFFIX, Kind.RASTER
+        if not _given(values, key):
+            return None
+        if kind is Kind.RASTER:
+            return self._rasters(key, values, context, many=parameter.many)
+        if kind in (Kind.VECTOR, Kind.LABELS):
+            source = self.parameterAsSource(values, key, context)
+            if source is None:
+                raise CallunaError(self.invalidSourceError(values, key))
+            layer = self.parameterAsVectorLayer(values, key, context)
+            self.read_files += filter(None, [file_of(layer)])
+            return self.handover.features(source, legend_of(layer))
+        if kind is Kind.EXTENT:
+            box = self.parameterAsExtent(
+                values, key, context, self.crs or QgsCoordinateReferenceSystem()
+            )
+            return f"{box.xMinimum()},{box.yMinimum()},{box.xMaximum()},{box.yMaximum()}"
+        if kind is Kind.TEXT and parameter.many and isinstance(values[key], list):
+            return values[key]
+        if kind is Kind.CHOICE and parameter.many:
+            return [
+                choice for choice in self.parameterAsEnumStrings(values, key, context) if choice
+            ]
+        read = {
+            Kind.FILE: self.parameterAsFile,
+            Kind.FOLDER: self.parameterAsFile,
+            Kind.INTEGER: self.parameterAsInt,
+            Kind.NUMBER: self.parameterAsDouble,
+            Kind.FLAG: self.parameterAsBoolean,
+            Kind.NEW_RASTER: self.parameterAsOutputLayer,
+            Kind.NEW_VECTOR: self.parameterAsOutputLayer,
+            Kind.NEW_FILE: self.parameterAsFileOutput,
+            Kind.NEW_FOLDER: self.parameterAsFileOutput,
+        }.get(kind, self.parameterAsString)
+        value = read(values, key, context)
+        return None if value == "" else value
+
+    def _rasters(
+        self, key: str, values: Values, context: QgsProcessingContext, *, many: bool
+    ) -> Any:
+        if many:
+            layers = self.parameterAsLayerList(values, key, context)
+        else:
+            layers = [self.parameterAsRasterLayer(values, key, context)]
+        wanted = len(values[key]) if isinstance(values[key], list) else 1
+        if len(layers) < wanted or not all(layer and layer.isValid() for layer in layers):
+            raise CallunaError(self.invalidRasterError(values, key))
+        self.crs = layers[0].crs() if self.crs is None else self.crs
+        self.read_files += filter(None, map(file_of, layers))
+        paths = [self.handover.raster(layer) for layer in layers]
+        return paths if many else paths[0]
+
+
+class TaskAlgorithm(CallunaAlgorithm):
+    def prepareAlgorithm(
+        self, values: Values, context: QgsProcessingContext, feedback: QgsProcessingFeedback
+    ) -> bool:
+        self.python = engine_python()
+        self.read_job(values, context)
+        return True
+
+    def processAlgorithm(
+        self, values: Values, context: QgsProcessingContext, feedback: QgsProcessingFeedback
+    ) -> Values:
+        runner = Runner(feedback, self.handover.names)
+        try:
+            self.handover.write(feedback)
+            result = runner.run(self.python, self.job)
+        finally:
+            self.handover.close()
+        summary = runner.named(result["summary"])
+        feedback.pushInfo(summary)
+        figures = result.get("validation") or result
+        outputs = {key_of(parameter): str(path) for parameter, path in self.job.paths(OUTPUTS)}
+        style_on_load(context, result)
+        if "layers" in result:  # a graph set's nodes and edges, which are no parameter of their own
+            for name in ("edges", "nodes"):
+                details = QgsProcessingContext.LayerDetails(
+                    f"Graph {name}", context.project(), name
+                )
+                context.addLayerToLoadOnCompletion(f"{result['layers']}|layername={name}", details)
+        return {
+            **outputs,
+            **{figure.upper(): figures.get(figure) for figure in self.task.figures},
+            "SUMMARY": summary,
+        }
+
+
+def _given(values: Values, key: str) -> bool:
+    return values.get(key) not in (None, NULL, "", [])

@@ -1,0 +1,148 @@
+"""Hand layers to the engine as files, in the state in which the user sees them."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from pathlib import Path
+
+from qgis.core import (
+    Qgis,
+    QgsCoordinateReferenceSystem,
+    QgsCoordinateTransformContext,
+    QgsFeature,
+    QgsFeatureRequest,
+    QgsField,
+    QgsFields,
+    QgsMapLayer,
+    QgsProcessingException,
+    QgsProcessingFeatureSource,
+    QgsProcessingFeedback,
+    QgsProviderRegistry,
+    QgsRasterLayer,
+    QgsVectorFileWriter,
+    QgsWkbTypes,
+)
+from qgis.PyQt.QtCore import QMetaType
+
+from ..engine.heath import Entry
+from .process import Cancelled
+
+_ID_FIELD = "calluna_fid"
+
+
+def file_of(layer: QgsMapLayer | None) -> Path | None:
+    if layer is None:
+        return None
+    path = (
+        QgsProviderRegistry.instance().decodeUri(layer.providerType(), layer.source()).get("path")
+    )
+    return Path(path) if path else None
+
+
+class Handover:
+    """Layers are noted on the main thread, and written out on the worker."""
+
+    def __init__(self) -> None:
+        self._temporary = tempfile.TemporaryDirectory(prefix="calluna-")
+        self._sources: dict[Path, tuple[QgsProcessingFeatureSource, list[Entry]]] = {}
+        self.names: dict[Path, str] = {}
+
+    def _new_path(self, name: str, suffix: str) -> Path:
+        path = Path(self._temporary.name, f"layer{len(self.names)}{suffix}")
+        self.names[path] = name
+        return path
+
+    def raster(self, layer: QgsRasterLayer) -> Path:
+        if layer.providerType() != "gdal":
+            raise QgsProcessingException(
+                f"The layer '{layer.name()}' comes from a web service or a database, not from a "
+                "file. Export the area that you need as a GeoTIFF (Export > Save As) and use that."
+            )
+        provider, changes = layer.dataProvider(), []
+        if layer.crs().isValid() and layer.crs() != provider.crs():
+            known = layer.crs().authid().startswith("EPSG")
+            changes.append(f"a_srs={layer.crs().authid() if known else layer.crs().toWkt()}")
+        changes += [f"a_nodata={values.min()}" for values in provider.userNoDataValues(1)[:1]]
+        if not changes and os.path.exists(layer.source()):
+            return Path(layer.source())
+        link = self._new_path(layer.name(), ".gdal")
+        name = f"vrt://{layer.source()}?{'&'.join(changes)}" if changes else layer.source()
+        link.write_text(name, encoding="utf-8")
+        return link
+
+    def features(self, source: QgsProcessingFeatureSource, legend: list[Entry]) -> Path:
+        path = self._new_path(source.sourceName(), ".gpkg")
+        self._sources[path] = source, legend
+        return path
+
+    def write(self, feedback: QgsProcessingFeedback) -> None:
+        for path, (source, legend) in self._sources.items():
+            _write_features(source, path, feedback)
+            _write_legend(legend, path)
+
+    def close(self) -> None:
+        self._sources.clear()
+        self._temporary.cleanup()
+
+
+def _write_features(
+    source: QgsProcessingFeatureSource, path: Path, feedback: QgsProcessingFeedback
+) -> None:
+    """Features keep their ids, so that the engine's messages name the right ones."""
+    fields = QgsFields()
+    fields.append(QgsField(_ID_FIELD, QMetaType.Type.LongLong))
+    for field in source.fields():
+        fields.append(
+            QgsField(field.name(), field.type() if field.isNumeric() else QMetaType.Type.QString)
+        )
+    options = QgsVectorFileWriter.SaveVectorOptions()
+    options.driverName = "GPKG"
+    options.layerOptions = [f"FID={_ID_FIELD}", "SPATIAL_INDEX=NO"]
+    options.datasourceOptions = ["VERSION=1.3"]
+    writer = QgsVectorFileWriter.create(
+        str(path),
+        fields,
+        Qgis.WkbType.Unknown,
+        source.sourceCrs(),
+        QgsCoordinateTransformContext(),
+        options,
+    )
+    # The engine repairs invalid shapes itself.
+    unchecked = Qgis.ProcessingFeatureSourceFlag.SkipGeometryValidityChecks
+    for feature in source.getFeatures(QgsFeatureRequest(), unchecked):
+        if feedback.isCanceled():
+            raise Cancelled
+        copy, geometry = QgsFeature(fields), feature.geometry()
+        if QgsWkbTypes.isCurvedType(geometry.wkbType()):
+            geometry.convertToStraightSegment()
+        copy.setGeometry(geometry)
+        copy.setAttributes([feature.id(), *feature.attributes()])
+        if not writer.addFeature(copy):
+            raise QgsProcessingException(
+                f"Cannot pass on the layer '{source.sourceName()}': {writer.errorMessage()}"
+            )
+    del writer  # closes the file
+
+
+def _write_legend(legend: list[Entry], path: Path) -> None:
+    """So that the map gets the colours that the labels have on the screen."""
+    fields = QgsFields()
+    for name in Entry._fields:
+        fields.append(QgsField(name, QMetaType.Type.QString))
+    options = QgsVectorFileWriter.SaveVectorOptions()
+    options.driverName, options.layerName = "GPKG", "legend"
+    options.actionOnExistingFile = QgsVectorFileWriter.ActionOnExistingFile.CreateOrOverwriteLayer
+    writer = QgsVectorFileWriter.create(
+        str(path),
+        fields,
+        Qgis.WkbType.NoGeometry,
+        QgsCoordinateReferenceSystem(),
+        QgsCoordinateTransformContext(),
+        options,
+    )
+    for entry in legend:
+        row = QgsFeature(fields)
+        row.setAttributes([entry.name, "", "", entry.colour])
+        writer.addFeature(row)
+    del writer

@@ -1,0 +1,1 @@
+"""The docked panel for labelling, training and mapping."""

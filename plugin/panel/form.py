@@ -1,0 +1,142 @@
+"""The panel's widgets and their layout."""
+
+from __future__ import annotations
+
+from qgis.core import Qgis
+from qgis.gui import QgsMapLayerComboBox
+from qgis.PyQt.QtCore import Qt
+from qgis.PyQt.QtGui import QColor, QIcon, QPixmap
+from qgis.PyQt.QtWidgets import (
+    QFormLayout,
+    QHBoxLayout,
+    QHeaderView,
+    QLabel,
+    QProgressBar,
+    QPushButton,
+    QTreeWidget,
+    QTreeWidgetItem,
+    QVBoxLayout,
+    QWidget,
+)
+
+from ...engine.heath import Entry
+from .labels import Total
+
+KEYS = "1234567890"
+_NAME = Qt.ItemDataRole.UserRole
+
+
+def _button(text: str, tip: str, *, checkable: bool = False) -> QPushButton:
+    button = QPushButton(text)
+    button.setToolTip(tip)
+    button.setCheckable(checkable)
+    return button
+
+
+def _row(*widgets: QWidget) -> QHBoxLayout:
+    row = QHBoxLayout()
+    for widget in widgets:
+        row.addWidget(widget, 1 if isinstance(widget, (QgsMapLayerComboBox, QProgressBar)) else 0)
+    return row
+
+
+def _layers(kind: Qgis.LayerFilter) -> QgsMapLayerComboBox:
+    box = QgsMapLayerComboBox()
+    box.setFilters(kind)
+    box.setExcludedProviders(["wms", "wcs", "arcgismapserver"])
+    box.setMinimumContentsLength(8)
+    box.setSizeAdjustPolicy(box.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
+    return box
+
+
+class Form(QWidget):
+    def __init__(self) -> None:
+        super().__init__()
+        self.image = _layers(Qgis.LayerFilter.RasterLayer)
+        self.lidar = _layers(Qgis.LayerFilter.RasterLayer)
+        self.lidar.setAllowEmptyLayer(True, "none")
+        self.lidar.setLayer(None)
+        self.labels = _layers(Qgis.LayerFilter.PolygonLayer)
+        self.new = _button("New…", "Create a label layer for this image")
+        self.listed: list[str] = []
+        self.classes = QTreeWidget()
+        self.classes.setHeaderLabels(["Key", "Class", "Labels", "m²"])
+        self.classes.setRootIsDecorated(False)
+        header = self.classes.header()
+        header.setStretchLastSection(False)
+        header.setSectionResizeMode(QHeaderView.ResizeMode.ResizeToContents)
+        header.setSectionResizeMode(1, QHeaderView.ResizeMode.Stretch)
+        self.add_class = _button("Add class…", "Add a class to the legend")
+        self.draw = _button(
+            "Draw", "Click the corners of a polygon; right-click to finish", checkable=True
+        )
+        self.outline = _button(
+            "Outline", "Click once inside a stand to get its outline", checkable=True
+        )
+        self.undo = _button("Undo", "Take back the last change to the labels")
+        self.save = _button("Save", "Save the labels")
+        self.suggest = _button(
+            "Suggest", "Step through the places where a label would teach the most"
+        )
+        self.check = _button("Check", "Look for problems in the labels")
+        self.map_view = _button(
+            "Train and map this view", "Learn from the labels as they are now, saved or not"
+        )
+        self.map_site = _button(
+            "Map the site", "Map the whole image, and save the map beside the labels"
+        )
+        self.report = _button("Report", "Open the accuracy report of the last training")
+        self.progress = QProgressBar()
+        self.cancel = _button("Cancel", "Stop the work")
+        self.status = QLabel()
+        self.status.setTextFormat(Qt.TextFormat.PlainText)
+        self.status.setWordWrap(True)
+        self.status.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
+        self._lay_out()
+
+    def _lay_out(self) -> None:
+        sources = QFormLayout()
+        sources.addRow("Image", self.image)
+        sources.addRow("Height", self.lidar)
+        sources.addRow("Labels", _row(self.labels, self.new))
+        column = QVBoxLayout(self)
+        column.addLayout(sources)
+        column.addWidget(self.classes, 1)
+        column.addLayout(_row(self.draw, self.outline, self.undo, self.save))
+        column.addLayout(_row(self.add_class, self.suggest, self.check))
+        column.addWidget(self.map_view)
+        column.addLayout(_row(self.map_site, self.report))
+        column.addLayout(_row(self.progress, self.cancel))
+        column.addWidget(self.status)
+
+    @property
+    def chosen(self) -> str | None:
+        item = self.classes.currentItem()
+        return item.data(0, _NAME) if item else None
+
+    def choose(self, position: int) -> bool:
+        item = self.classes.topLevelItem(position)
+        if item is not None:
+            self.classes.setCurrentItem(item)
+        return item is not None
+
+    def list_classes(
+        self, entries: list[Entry], totals: dict[str, Total], chosen: str | None
+    ) -> None:
+        self.classes.clear()
+        self.listed = [entry.name for entry in entries]
+        for position, entry in enumerate(entries):
+            labels, area = totals.get(entry.name, Total())
+            key = KEYS[position] if position < len(KEYS) else ""
+            item = QTreeWidgetItem([key, entry.common or entry.name, f"{labels:,}", f"{area:,.1f}"])
+            swatch = QPixmap(12, 12)
+            swatch.fill(QColor(entry.colour))
+            item.setIcon(1, QIcon(swatch))
+            item.setData(0, _NAME, entry.name)
+            for number in (2, 3):
+                item.setTextAlignment(
+                    number, Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter
+                )
+            self.classes.addTopLevelItem(item)
+            if position == 0 or entry.name == chosen:
+                self.classes.setCurrentItem(item)

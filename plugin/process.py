@@ -1,0 +1,93 @@
+"""A child process whose lines are read as they come, and whose whole tree ends on cancel."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import queue
+import signal
+import subprocess  # nosec B404: runs the engine and its installer, never a shell
+import sys
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+
+from qgis.core import QgsProcessingException
+
+_GRACE_SECONDS = 1.0
+
+
+class Cancelled(QgsProcessingException):
+    def __init__(self) -> None:
+        super().__init__("Cancelled.")
+
+
+class Child:
+    def __init__(
+        self, command: Sequence[object], environment: Mapping[str, str], folder: Path
+    ) -> None:
+        try:
+            self.process = subprocess.Popen(  # nosec B603
+                [str(part) for part in command],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                encoding="utf-8",
+                errors="replace",
+                env=environment,
+                cwd=folder,
+                start_new_session=True,
+                creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
+            )
+        except OSError as error:
+            raise QgsProcessingException(f"Cannot start {command[0]}: {error.strerror}.") from error
+        self._lines: queue.Queue[str | None] = queue.Queue()
+        threading.Thread(target=self._read, daemon=True).start()
+
+    def _read(self) -> None:
+        with contextlib.suppress(OSError), self.process:
+            for line in self.process.stdout or ():
+                self._lines.put(line.rstrip())
+        self._lines.put(None)
+
+    @property
+    def code(self) -> int | None:
+        """None while it runs."""
+        return self.process.poll()
+
+    def send(self, line: str) -> None:
+        with contextlib.suppress(OSError, ValueError):  # if it has died, its lines will say why
+            print(line, file=self.process.stdin, flush=True)
+
+    def lines(self, cancelled: Callable[[], bool]) -> Iterator[str]:
+        """Until the process ends."""
+        while not cancelled():
+            try:
+                line = self._lines.get(timeout=0.1)
+            except queue.Empty:
+                continue
+            if line is None:
+                return
+            yield line
+        self.end()
+        raise Cancelled
+
+    def end(self) -> None:
+        if self.code is not None:
+            return
+        if sys.platform == "win32":
+            taskkill = Path(os.environ["SYSTEMROOT"], "System32", "taskkill.exe")
+            subprocess.run(  # nosec B603
+                [str(taskkill), "/F", "/T", "/PID", str(self.process.pid)],
+                capture_output=True,
+                creationflags=subprocess.CREATE_NO_WINDOW,
+            )
+        else:
+            # Asked first, so that it removes its drafts and stops its ranks.
+            for ending in (signal.SIGTERM, signal.SIGKILL):
+                with contextlib.suppress(
+                    ProcessLookupError, PermissionError, subprocess.TimeoutExpired
+                ):
+                    os.killpg(self.process.pid, ending)
+                    self.process.wait(_GRACE_SECONDS)
+        self.process.wait()

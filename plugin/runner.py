@@ -1,0 +1,89 @@
+"""Run one task in the engine's process, and show what it reports."""
+
+from __future__ import annotations
+
+import json
+import shutil
+from collections import deque
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from qgis.core import QgsProcessingException, QgsProcessingFeedback
+
+from ..engine.tasks import Task
+from . import ROOT
+from .environment import child_environment
+from .process import Child
+
+
+def start_engine(python: Path, module: str, *arguments: str) -> Child:
+    """The engine's code is the plugin's own; the Python brings only the libraries."""
+    return Child([python, "-m", module, *arguments], child_environment(), ROOT)
+
+
+class Runner:
+    """`names` gives the layer that each temporary file stands for, to use in messages."""
+
+    def __init__(
+        self, feedback: QgsProcessingFeedback, names: Mapping[Path, str] | None = None
+    ) -> None:
+        self.feedback, self.names = feedback, names or {}
+        self.stage = ""
+        self.scratch: list[str] = []
+        self.other_lines: deque[str] = deque(maxlen=15)
+        self.ending: dict[str, Any] = {}
+
+    def run(self, python: Path, task: Task) -> dict[str, Any]:
+        engine = start_engine(python, "engine", *task.arguments(), "--events")
+        try:
+            result = self.follow(engine)
+            for _ in engine.lines(self.feedback.isCanceled):  # until it has closed its files
+                pass
+        finally:
+            engine.end()
+            for folder in self.scratch:  # a killed engine cannot remove its own
+                shutil.rmtree(folder, ignore_errors=True)
+        return result
+
+    def follow(self, engine: Child) -> dict[str, Any]:
+        """Show the engine's events until it gives a result."""
+        for line in engine.lines(self.feedback.isCanceled):
+            self._hear(line)
+            if "text" in self.ending:
+                raise QgsProcessingException(self.named(self.ending["text"]))
+            if self.ending:
+                return dict(self.ending["result"])
+        output = "\n".join(self.other_lines) or "It printed nothing: it may have run out of memory."
+        raise QgsProcessingException(f"The engine stopped with code {engine.code}.\n{output}")
+
+    def named(self, text: str) -> str:
+        for path, name in self.names.items():
+            text = text.replace(str(path), f"the layer '{name}'")
+        return text
+
+    def _hear(self, line: str) -> None:
+        if not line.startswith('{"event"'):
+            self.other_lines.append(line)
+            return
+        event = json.loads(line)
+        kind = event["event"]
+        if kind == "progress":
+            self._show_progress(event)
+        elif kind == "message":
+            self.feedback.pushInfo(self.named(event["text"]))
+        elif kind == "warning":
+            self.feedback.pushWarning(self.named(event["text"]))
+        elif kind == "scratch":
+            self.scratch.append(event["path"])
+        else:
+            self.ending = event
+
+    def _show_progress(self, event: dict[str, Any]) -> None:
+        self.feedback.setProgress(100 * event["overall"])
+        minutes = round((event["seconds_left"] or 0) / 60)
+        # QGIS logs each new text, so it changes at most once a minute.
+        stage = f"{event['stage']}: about {minutes} min left" if minutes else event["stage"]
+        if stage != self.stage:
+            self.stage = stage
+            self.feedback.setProgressText(stage)

@@ -1,0 +1,1 @@
+"""Build the private Python environment that the engine runs in."""

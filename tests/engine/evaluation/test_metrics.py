@@ -1,0 +1,94 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn import metrics as reference
+
+from engine.evaluation.estimators import StratifiedSample, allocate
+from engine.evaluation.metrics import calibration_error, figures, intervals, weakest_classes
+from engine.evaluation.tally import Tally
+from engine.models.judge import Judge
+
+
+@given(st.integers(0, 10**6))
+def test_figures_equal_scikit_learns(seed):
+    rng = np.random.default_rng(seed)
+    true = rng.integers(4, size=200)
+    mapped = np.where(rng.random(200) < 0.7, true, rng.integers(4, size=200))
+    found = figures(reference.confusion_matrix(true, mapped), "abcd")
+    assert found["overall_accuracy"] == pytest.approx(reference.accuracy_score(true, mapped))
+    assert found["average_accuracy"] == pytest.approx(
+        reference.balanced_accuracy_score(true, mapped)
+    )
+    assert found["kappa"] == pytest.approx(reference.cohen_kappa_score(true, mapped))
+    assert found["macro_f1"] == pytest.approx(reference.f1_score(true, mapped, average="macro"))
+    assert [c["precision"] for c in found["classes"]] == pytest.approx(
+        reference.precision_score(true, mapped, average=None)
+    )
+
+
+def test_the_weakest_class_is_named_with_its_confusion():
+    confusion = np.array([[1000, 0, 0], [0, 1000, 0], [40, 0, 60]])
+    sentence = weakest_classes(figures(confusion, ["grass", "sand", "willow"]))
+    assert sentence == "The weakest class is willow (F1 75%), most often mistaken for grass."
+
+
+def test_intervals_follow_the_number_of_polygons_not_of_pixels():
+    counts = np.array([[10_000, 0, 0]] * 16 + [[0, 10_000, 0]] * 4)
+    low, high = intervals(Tally(counts, np.zeros(20, int), np.arange(20)))["overall_accuracy"]
+    assert (low, high) == pytest.approx((0.6, 0.95), abs=0.051)  # the binomial's, for 16 of 20
+    assert intervals(Tally(counts, np.zeros(20, int), np.arange(20) % 4)) is None
+
+
+def test_calibration_undoes_overconfidence():
+    torch.manual_seed(0)
+    honest = 2 * torch.randn(8000, 4)
+    truth, judge = torch.multinomial(honest.softmax(1), 1)[:, 0], Judge(2)
+
+    def error():
+        confidence, mapped = judge.probabilities(3 * honest).max(1)
+        return calibration_error(confidence.numpy(), (mapped == truth).numpy())
+
+    assert error() > 0.15
+    judge.calibrate(3 * honest, truth)
+    assert float(judge.temperature) == pytest.approx(3, rel=0.06)
+    assert error() < 0.02
+
+
+def test_the_worked_example_of_olofsson_et_al():
+    """Olofsson et al. (2014), section 5: rows are mapped classes, in 30 m pixels."""
+    counts = np.array([[66, 0, 5, 4], [0, 55, 8, 12], [1, 0, 153, 11], [2, 1, 9, 313]])
+    hectares = np.array([200_000, 150_000, 3_200_000, 6_450_000]) * 0.09
+    mapped, true = (index.ravel().repeat(counts.ravel()) for index in np.indices((4, 4)))
+    sample = StratifiedSample(mapped, hectares / hectares.sum(), mapped, true, 4)
+    assert sample.shares.value * hectares.sum() == pytest.approx(
+        [21_158, 11_686, 285_770, 581_386], abs=1
+    )
+    assert sample.shares.margin * hectares.sum() == pytest.approx(
+        [6158, 3756, 15_510, 16_282], abs=1
+    )
+    assert np.round(sample.users, 2).tolist() == [
+        [0.88, 0.73, 0.93, 0.96],
+        [0.07, 0.10, 0.04, 0.02],
+    ]
+    assert sample.producers.value.round(2).tolist() == [0.75, 0.85, 0.93, 0.96]
+    assert sample.producers.margin[0].round(2) == 0.21
+    assert np.round(sample.overall, 2).ravel().tolist() == [0.95, 0.02]
+
+
+def test_intervals_hold_the_true_area_in_a_thousand_samples():
+    rng = np.random.default_rng(0)
+    truth = rng.choice(4, 200_000, p=[0.45, 0.3, 0.15, 0.1])
+    mapped = np.where(rng.random(len(truth)) < 0.75, truth, rng.integers(4, size=len(truth)))
+    areas, members = np.bincount(mapped), [np.flatnonzero(mapped == k) for k in range(4)]
+    counts, held = allocate(areas, 0.05, 0.8, 30), []
+    for _ in range(1000):
+        picks = np.concatenate(
+            [rng.choice(cells, n) for cells, n in zip(members, counts, strict=True)]
+        )
+        shares = StratifiedSample(
+            mapped[picks], areas / areas.sum(), mapped[picks], truth[picks], 4
+        ).shares
+        held.append(np.abs(shares.value - np.bincount(truth) / len(truth)) <= shares.margin)
+    assert np.mean(held, axis=0) == pytest.approx([0.95] * 4, abs=0.02)

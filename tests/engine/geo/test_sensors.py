@@ -1,0 +1,142 @@
+"""Cubes and LiDAR rasters as they are delivered."""
+
+import numpy as np
+import pytest
+from support import DATA, mapped, needs_data, read, sources, write_raster
+
+from engine import api
+from engine.errors import CallunaError
+from engine.geo.grid import Box
+from engine.geo.stack import open_stack
+
+WAVELENGTHS = np.linspace(420, 990, 48)
+
+
+def write_envi(path, values, interleave="bsq", wavelengths=WAVELENGTHS, extra=""):
+    order = {"bsq": (0, 1, 2), "bil": (1, 0, 2), "bip": (1, 2, 0)}[interleave]
+    values.astype("<f4").transpose(order).tofile(path)
+    bands, lines, samples = values.shape
+    header = path.with_suffix(".hdr")
+    header.write_text(
+        f"ENVI\nsamples = {samples}\nlines = {lines}\nbands = {bands}\ndata type = 4\nbyte order "
+        "= 0\n"
+        f"interleave = {interleave}\nmap info = "
+        f"{{UTM, 1, 1, 500000, 6330000, 1, 1, 32, North, WGS-84}}\n"
+        f"wavelength = {{{', '.join(map(str, wavelengths))}}}\n{extra}\n"
+    )
+    return header
+
+
+@pytest.mark.parametrize("interleave", ["bsq", "bil", "bip"])
+def test_envi_with_scale_and_offset_maps_like_the_geotiff(interleave, cube, cube_model, tmp_path):
+    expected = mapped(cube_model, tmp_path, **sources(cube))
+    scaling = (
+        f"data gain values = {{{', '.join(['4'] * 48)}}}\ndata offset values = "
+        f"{{{', '.join(['100'] * 48)}}}"
+    )
+    header = write_envi(
+        tmp_path / "cube.img", (read(cube.image) - 100) / 4, interleave, WAVELENGTHS / 1000, scaling
+    )
+    for image in (header, tmp_path / "cube.img"):
+        assert (
+            mapped(cube_model, tmp_path, image=image, lidar=cube.lidar) == expected
+        ).mean() > 0.999
+
+
+def test_bad_bands_never_reach_the_model(cube, tmp_path):
+    values, flags = read(cube.image).astype(np.float32), "bbl = {0, 0" + ", 1" * 46 + "}"
+    model = tmp_path / "m.calluna"
+    image = write_envi(tmp_path / "a.img", values, extra=flags)
+    api.train(image=image, labels=cube.labels, epochs=1, out=model)
+    values[:2] = np.random.default_rng(0).normal(0, 5000, values[:2].shape)
+    other = write_envi(tmp_path / "b.img", values, extra=flags)
+    assert np.array_equal(
+        mapped(model, tmp_path, image=other), mapped(model, tmp_path, image=image)
+    )
+
+
+def test_mismatches_are_named(cube, cube_model, tmp_path):
+    shifted = write_envi(tmp_path / "a.img", read(cube.image), wavelengths=WAVELENGTHS + 40)
+    scaled = write_envi(tmp_path / "b.img", read(cube.image) / 10_000)
+    for options, cause in [
+        ({"image": shifted, "lidar": cube.lidar}, r"lies at \d+.* nm, but the model learnt it at"),
+        ({"image": scaled, "lidar": cube.lidar}, "Rescale the image"),
+        ({"image": cube.image}, "reads 1 LiDAR band"),
+        ({"lidar": cube.lidar}, "no image was given"),
+    ]:
+        with pytest.raises(CallunaError, match=cause):
+            mapped(cube_model, tmp_path, **options)
+
+
+def test_a_cut_off_cube_is_refused(cube, cube_model, tmp_path):
+    header = write_envi(tmp_path / "a.img", read(cube.image))
+    (tmp_path / "a.img").write_bytes((tmp_path / "a.img").read_bytes()[:-50_000])
+    with pytest.raises(CallunaError, match="cut off"):
+        mapped(cube_model, tmp_path, image=header, lidar=cube.lidar)
+
+
+@pytest.mark.parametrize(
+    ("fill", "nodata"), [(-9999, -9999), (-9999, None), (np.nan, None), (-3.4e38, -3.4e38)]
+)
+def test_a_hole_in_the_lidar_is_filled_from_its_rim_or_left_unmapped(fill, nodata, tmp_path):
+    heights = np.full((60, 60), 12, np.float32)
+    heights[:8], heights[20, 20], heights[30:50, 30:50] = 0, fill, fill
+    image = write_raster(tmp_path / "image.tif", np.ones((4, 60, 60), np.int16))
+    with open_stack(image, [write_raster(tmp_path / "chm.tif", heights, nodata=nodata)]) as stack:
+        patch = stack.read(stack.grid.box)
+    assert patch.valid[20, 20]
+    assert not patch.valid[33:47, 33:47].any()
+    assert np.allclose(patch.pixels[4, 8:][patch.valid[8:]], 12)
+
+
+def test_classes_do_not_depend_on_altitude(cube, cube_model, tmp_path):
+    canopy = read(cube.lidar[0])
+    slope = np.linspace(0, 6, len(canopy), dtype=np.float32)
+    low, high = (
+        write_raster(tmp_path / f"{z}.tif", canopy + slope + z, cube.lidar[0]) for z in (20, 1500)
+    )
+    model = tmp_path / "dsm.calluna"
+    api.train(lidar=[low], labels=cube.labels, epochs=2, out=model)
+    assert (
+        mapped(model, tmp_path, lidar=[high]) == mapped(model, tmp_path, lidar=[low])
+    ).mean() > 0.998
+    with pytest.raises(CallunaError, match="looks like elevations"):
+        mapped(cube_model, tmp_path, image=cube.image, lidar=[high])
+
+
+def test_the_local_ground_does_not_depend_on_the_tile(cube, tmp_path):
+    surface = write_raster(tmp_path / "dsm.tif", read(cube.lidar[0]) + 80, cube.lidar[0])
+    with open_stack(cube.image, [surface]) as stack:
+        part = Box(37, 51, 90, 77)
+        assert np.allclose(
+            stack.read(part).pixels[-1],
+            stack.read(stack.grid.box).pixels[-1][part.slices],
+            atol=1e-4,
+        )
+
+
+def test_lidar_from_another_site_is_refused(cube, tmp_path):
+    elsewhere = write_raster(tmp_path / "chm.tif", np.ones((9, 9), np.float32), crs="EPSG:25833")
+    with pytest.raises(CallunaError, match="does not overlap"):
+        api.train(
+            image=cube.image, lidar=[elsewhere], labels=cube.labels, out=tmp_path / "m.calluna"
+        )
+
+
+@needs_data
+@pytest.mark.parametrize(
+    ("pattern", "shape", "order", "first_nm"),
+    [
+        ("ang2016*", (425, 25, 30), (0, 1, 2), 376.44),
+        ("ang2017*", (10, 425, 10), (1, 0, 2), 376.86),
+        ("Wells*", (3, 3, 240), (2, 0, 1), 394.6),
+    ],
+)
+def test_real_envi_cubes_equal_their_raw_bytes(pattern, shape, order, first_nm):
+    header = next((DATA / "formats").glob(f"{pattern}.hdr"))
+    raw = np.fromfile(header.with_suffix(""), "<f4").reshape(shape).transpose(order)
+    with open_stack(header) as stack:
+        patch, sensor = stack.read(stack.grid.box), stack.describe()
+    assert np.array_equal(patch.valid, (raw != -9999).any(axis=0) & raw.any(axis=0))
+    assert np.array_equal(patch.pixels[:, patch.valid], raw[:, patch.valid])
+    assert sensor.wavelengths[0] == first_nm

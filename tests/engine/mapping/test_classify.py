@@ -1,0 +1,106 @@
+import numpy as np
+import pytest
+import rasterio
+import shapely
+from support import mapped, metres, read, sources, write_features, write_raster
+
+from engine import api
+from engine.errors import CallunaError
+from engine.models.fast_texture import FastTexture
+from engine.models.registry import NETWORKS
+
+
+def test_the_map_has_the_promised_format(heath, rgb_model, tmp_path):
+    out = tmp_path / "map.tif"
+    result = api.classify(
+        model_file=rgb_model, image=heath.image, out=out, confidence=tmp_path / "c.tif"
+    )
+    with rasterio.open(out) as drawn, rasterio.open(heath.image) as image:
+        assert (drawn.count, drawn.crs, drawn.bounds, drawn.nodata) == (
+            1,
+            image.crs,
+            image.bounds,
+            0,
+        )
+        assert drawn.block_shapes == [(256, 256)]
+        assert drawn.compression.name == "deflate"
+        assert drawn.overviews(1)
+        assert drawn.tags(1)["CLASS_1"] == "calluna"
+        assert drawn.colormap(1)[1] == (0x9B, 0x4F, 0x96, 255)
+    assert sum(entry["area_m2"] for entry in result["classes"]) == pytest.approx(24**2)
+    confidence, right = read(tmp_path / "c.tif"), read(out) == read(heath.truth)[4::8, 4::8]
+    assert 0.2 <= confidence.min() <= confidence.max() <= 1
+    assert confidence[right].mean() > confidence[~right].mean() + 0.1
+
+
+@pytest.mark.parametrize("name", NETWORKS)
+def test_the_tile_size_leaves_no_seams(name, trained, tmp_path):
+    scene, result = trained(name)
+    whole, tiled = (
+        mapped(result["model_file"], tmp_path, tile=tile, **sources(scene))
+        for tile in (2048, 50 if scene.lidar else 350)
+    )
+    assert (whole != tiled).mean() < 1e-4
+
+
+@pytest.mark.parametrize("name", ["plantgraphnet", "cemanet", "plantvit", "fast-spectral"])
+def test_the_shared_route_agrees_with_the_window_by_window_one(name, trained, tmp_path):
+    scene, result = trained(name)
+    side = 50 if scene.lidar else 7
+    options = {**sources(scene), "extent": f"500005,{6_329_995 - side},{500_005 + side},6329995"}
+    shared, plain = (
+        mapped(result["model_file"], tmp_path, by_window=flag, **options) for flag in (False, True)
+    )
+    assert len(np.unique(plain)) > 1
+    assert (shared == plain).mean() > 0.97
+
+
+def test_an_extent_or_a_mask_gives_that_part_of_the_whole_map(cube, cube_model, tmp_path):
+    whole = mapped(cube_model, tmp_path, **sources(cube))
+    extent = ",".join(map(str, metres(30, 50, 90, 75).bounds))
+    assert np.array_equal(
+        mapped(cube_model, tmp_path, extent=extent, **sources(cube)), whole[50:75, 30:90]
+    )
+    mask = write_features(
+        tmp_path / "mask.gpkg",
+        [shapely.difference(metres(30, 50, 90, 75), metres(40, 60, 50, 70))],
+        {"id": [1]},
+    )
+    whole[60:70, 40:50] = 0
+    assert np.array_equal(
+        mapped(cube_model, tmp_path, mask=mask, **sources(cube)), whole[50:75, 30:90]
+    )
+    with pytest.raises(CallunaError, match="misses"):
+        mapped(cube_model, tmp_path, extent="0,0,5,5", **sources(cube))
+
+
+def test_empty_tiles_are_not_scored(heath, rgb_model, tmp_path, monkeypatch):
+    valid = np.zeros((1200, 1200), bool)
+    valid[:100, :100] = True
+    image = write_raster(tmp_path / "sparse.tif", read(heath.image), heath.image, mask=valid)
+    scored, score_tile = [], FastTexture.score_tile
+    monkeypatch.setattr(
+        FastTexture, "score_tile", lambda self, patch: scored.append(1) or score_tile(self, patch)
+    )
+    assert np.count_nonzero(mapped(rgb_model, tmp_path, image=image, tile=256)) == 13 * 13
+    assert scored == [1]
+
+
+def test_ground_unlike_any_label_is_flagged(heath, rgb_model, tmp_path):
+    pixels = read(heath.image)
+    pixels[:, :400, :400] = np.array([30, 70, 130])[:, None, None]  # a pond
+    image = write_raster(tmp_path / "pond.tif", pixels, heath.image)
+    options = {"model_file": rgb_model, "image": image, "out": tmp_path / "map.tif"}
+    exact = api.classify(**options, unfamiliar=tmp_path / "u.tif")["unfamiliar_share"]
+    scores = read(tmp_path / "u.tif")
+    assert scores[:40, :40].min() > 1 > np.median(scores[70:, 70:])
+    assert exact == pytest.approx((scores > 1).mean(), abs=0.01)
+    assert api.classify(**options)["unfamiliar_share"] == pytest.approx(exact, abs=0.06)
+
+
+def test_side_files_of_an_earlier_map_do_not_outlive_it(cube, cube_model, tmp_path):
+    for ending in (".ovr", ".msk", ".aux.xml"):
+        (tmp_path / f"mapped.tif{ending}").write_text("stale")
+    mapped(cube_model, tmp_path, **sources(cube))
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["mapped.tif", "mapped.tif.aux.xml"]
+    assert "empetrum" in (tmp_path / "mapped.tif.aux.xml").read_text()

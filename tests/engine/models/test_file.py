@@ -1,0 +1,132 @@
+import json
+import pickle
+import socket
+from dataclasses import asdict
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from networks import untrained
+from safetensors import safe_open
+from safetensors.torch import load_file, save_file
+from support import sources
+
+from engine import api
+from engine.errors import CallunaError
+from engine.legend import Legend
+from engine.models.card import Card
+from engine.models.file import Model, load_model, save_model
+from engine.models.judge import Judge
+from engine.models.registry import NETWORKS
+
+CPU = torch.device("cpu")
+RELEASED = Path(__file__).parents[2] / "released"
+
+
+@settings(max_examples=12)
+@given(
+    st.sampled_from(list(NETWORKS)),
+    st.integers(3, 12),
+    st.lists(st.text(min_size=1), min_size=3, max_size=3),
+    st.lists(st.integers(0, 65_534), min_size=3, max_size=3, unique=True),
+)
+def test_round_trip(tmp_path_factory, name, bands, names, codes):
+    choices = {"backbone": "resnet18.a1_in1k"} if name == "plantgraphnet" else {}
+    network, examples = untrained(name, bands, count=6, **choices)
+    card = Card(
+        name,
+        asdict(network.config),
+        Legend(tuple(names), tuple(codes), ("#102030",) * 3),
+        network.sensor,
+        {},
+    )
+    path = tmp_path_factory.mktemp("model") / "m.calluna"
+    with torch.no_grad():
+        before = network.score(examples)
+        save_model(Model(card, network, Judge(before.features.shape[1])), path)
+        loaded = load_model(path, CPU)
+        assert torch.equal(loaded.network.score(examples).logits, before.logits)
+    assert (loaded.card.legend, loaded.card.sensor) == (card.legend, card.sensor)
+
+
+def edited(source, path, edit):
+    with safe_open(source, "pt") as file:
+        stored = json.loads(file.metadata()["calluna"])
+    edit(stored)
+    save_file(load_file(source), path, {"calluna": json.dumps(stored)})
+    return path
+
+
+@pytest.mark.parametrize(
+    ("edit", "cause"),
+    [
+        (lambda card: card.update(format_version=2), "Upgrade Calluna"),
+        (lambda card: card.update(network="os.system"), "no network 'os.system'"),
+        (lambda card: card["config"].update(graph_width=10**9), "size out of range"),
+        (lambda card: card["config"].update(window=0), "damaged"),
+        (
+            lambda card: card["config"].update(backbone="hf-hub:someone/else"),
+            "no pretrained network",
+        ),
+        (lambda card: card["config"].update(backbone="vit_gigantic_patch14_224"), "damaged"),
+        (lambda card: card["sensor"].update(bands=10**9), "out of range"),
+        (lambda card: card["legend"].update(colours=["red;}"] * 5), "out of range"),
+        (lambda card: card.pop("legend"), "damaged"),
+    ],
+)
+def test_a_tampered_file_is_refused_without_touching_the_network(
+    edit, cause, trained, tmp_path, monkeypatch
+):
+    path = edited(trained("plantgraphnet")[1]["model_file"], tmp_path / "m.calluna", edit)
+    monkeypatch.setattr(socket.socket, "connect", lambda *_: pytest.fail("it went online"))
+    with pytest.raises(CallunaError, match=cause):
+        load_model(path, CPU)
+
+
+def test_cut_off_and_foreign_files_are_refused_and_never_run(cube_model, tmp_path):
+    class Trap:
+        def __reduce__(self):
+            return Path.touch, (tmp_path / "ran",)
+
+    whole, path = Path(cube_model).read_bytes(), tmp_path / "m.calluna"
+    save_file({"weight": torch.zeros(1)}, path)
+    for content in (
+        path.read_bytes(),
+        b"",
+        whole[:100],
+        whole[:-100],
+        pickle.dumps(Trap()),
+        b"\xff" * 64,
+    ):
+        path.write_bytes(content)
+        with pytest.raises(CallunaError, match="not a Calluna model"):
+            api.info(model_file=path)
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize("name", NETWORKS)
+def test_models_of_format_1_still_give_their_maps(name, tmp_path):
+    from support import mapped
+
+    expected = json.loads((RELEASED / "format-1" / "maps.json").read_text())[name]
+    scene = "rgb" if name in ("plantgraphnet", "fast-texture") else "cube"
+    inputs = {
+        "image": RELEASED / "format-1" / f"{scene}.tif",
+        "lidar": [RELEASED / "format-1" / "height.tif"] * (scene == "cube"),
+    }
+    found = mapped(RELEASED / "format-1" / f"{name}.calluna", tmp_path, **inputs)
+    assert (found == np.array([list(map(int, row)) for row in expected])).mean() > 0.97
+
+
+def test_info_describes_the_model(trained):
+    scene, result = trained("cemanet")
+    found = api.info(model_file=result["model_file"])
+    assert found["validation"] == result["validation"]
+    assert (found["sensor"]["bands"], found["sensor"]["lidar_bands"]) == (
+        48,
+        len(sources(scene)["lidar"]),
+    )
+    assert "48-band imagery (420 to 990 nm) and 1 LiDAR layer with 1 m pixels" in found["summary"]

@@ -1,0 +1,116 @@
+"""What must hold for every network."""
+
+import numpy as np
+import pytest
+import torch
+from networks import CLASSES, made_up_patch, untrained
+
+from engine.errors import CallunaError
+from engine.graphs import BUILDERS
+from engine.models import backbone
+from engine.models.base import Survey
+from engine.models.registry import NETWORKS, choose_network, network_class
+from engine.sensor import Sensor
+from engine.team import Team
+from engine.training.loop import Fit, targets_of
+
+SMALL = {"backbone": "resnet18.a1_in1k"}
+VARIANTS = [
+    *((name, {}) for name in NETWORKS),
+    ("fast-texture", {"bands": 5, "lidar": 0}),
+    ("fast-texture", {"bands": 1, "lidar": 0}),
+    ("plantgraphnet", {"paper": True, "window": 48, **SMALL}),
+    ("plantgraphnet", {"paper": True, "window": 48, "without": ("image",)}),
+    *(("plantgraphnet", {"without": (part,), **SMALL}) for part in ("graph", "image")),
+    *(("plantgraphnet", {"graph": kind, **SMALL}) for kind in BUILDERS),
+    *(
+        ("plantgraphnet", {"backbone": name})
+        for name in ("mobilenetv3_large_100", "convnext_atto", "vit_tiny_patch16_224")
+    ),
+    *(("cemanet", {"without": (part,)}) for part in ("mfr", "sae", "eae", "sfcf")),
+    *(
+        (name, {"paper": paper, "bands": bands, "lidar": lidar})
+        for name in ("cemanet", "plantvit")
+        for paper in (False, True)
+        for bands, lidar in [(3, 0), (500, 3), (0, 2)]
+    ),
+]
+
+
+@pytest.mark.parametrize(("name", "choices"), VARIANTS, ids=str)
+def test_every_parameter_learns_and_a_tile_can_be_scored(name, choices):
+    network, examples = untrained(name, count=6, **choices)
+    fit = Fit(network.train(), network.recipe(1000), examples, Team(torch.device("cpu")), 0)
+    drawn = [
+        network.draw(example, examples, np.random.default_rng(at))
+        for at, example in enumerate(examples)
+    ]
+    for _ in range(
+        2
+    ):  # a layer that starts at zero passes gradients on only after its own first step
+        fit.step(network.collate(drawn), targets_of(drawn), 0.1)
+    idle = [
+        key
+        for key, p in network.named_parameters()
+        if p.requires_grad and (p.grad is None or not p.grad.any())
+    ]
+    # Only a bias that batch norm or softmax cancels may have a gradient of exactly zero.
+    assert [
+        key for key in idle if network.get_parameter(key).grad is None or "bias" not in key
+    ] == []
+    layout = network.eval().layout
+    patch = made_up_patch(
+        network.sensor, 2 * (layout.step + layout.halo), 0, np.random.default_rng(1)
+    )
+    with torch.no_grad():
+        logits = network.score_tile(patch).logits
+    assert logits.shape == (1, CLASSES, *(2 * layout.step // layout.cell,) * 2)
+    assert logits.isfinite().all()
+
+
+@pytest.mark.parametrize("name", ["cemanet", "plantvit"])
+def test_the_published_networks_share_only_their_projection(name):
+    network, _ = untrained(name, paper=True)
+    patch = made_up_patch(network.sensor, 4 + 2 * network.layout.halo, 1, np.random.default_rng(1))
+    with torch.no_grad():
+        torch.testing.assert_close(
+            network.score_tile(patch), network.score_tile_by_window(patch), atol=1e-4, rtol=1e-4
+        )
+
+
+def test_published_plantgraphnet_has_the_authors_size():
+    kind, sensor = network_class("plantgraphnet"), Sensor(3)
+    network = kind(kind.configure(Survey(sensor, 150, paper=True)), sensor, 10)
+    assert sum(p.numel() for p in network.parameters() if p.requires_grad) / 1e6 == pytest.approx(
+        24.6, abs=0.05
+    )
+
+
+@pytest.mark.parametrize(
+    ("sensor", "expected"),
+    [
+        (Sensor(3, pixel_size=(0.012, 0.012)), "fast-texture"),
+        (Sensor(5, 1, pixel_size=(0.1, 0.1)), "fast-texture"),
+        (Sensor(4, pixel_size=(10, 10)), "fast-spectral"),
+        (Sensor(240, pixel_size=(0.04, 0.04)), "fast-spectral"),
+        (Sensor(0, 1), "fast-spectral"),
+    ],
+)
+def test_auto_goes_by_the_input(sensor, expected):
+    assert choose_network("auto", Survey(sensor, 100)) == expected
+
+
+def test_weights_come_from_a_folder_and_are_never_silently_random(tmp_path):
+    from safetensors.torch import save_file
+
+    name = SMALL["backbone"]
+    with pytest.raises(CallunaError, match="has no pretrained weights"):
+        backbone.pretrained(name, tmp_path)
+    save_file({"other": torch.zeros(1)}, tmp_path / "model.safetensors")
+    with pytest.raises(CallunaError, match="Cannot get the pretrained weights"):
+        backbone.Backbone(name, [0]).load_pretrained(tmp_path)
+    saved = backbone.create(name).state_dict()
+    save_file(saved, tmp_path / f"{name}.safetensors")
+    loaded = backbone.Backbone(name, [0])
+    loaded.load_pretrained(tmp_path)
+    assert torch.equal(loaded.body.conv1.weight, saved["conv1.weight"])

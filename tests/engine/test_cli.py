@@ -1,0 +1,202 @@
+import ast
+import contextlib
+import json
+import os
+import random
+import resource
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+import rasterio.shutil
+from support import ROOT, calluna, command, read
+
+from engine import api
+from engine.errors import CallunaError
+from engine.tasks import TASKS
+
+
+def imported_by(*arguments):
+    run = calluna(*arguments, env={**os.environ, "PYTHONPROFILEIMPORTTIME": "1"})
+    return run, {line.rsplit("|", 1)[-1].strip() for line in run.stderr.splitlines()}
+
+
+def test_help_info_and_argument_errors_do_not_import_torch(cube_model, cube):
+    for arguments, code in [
+        (["--help"], 0),
+        (["train", "--help"], 0),
+        (["info", cube_model], 0),
+        (["train", "--model", "unet"], 2),
+        (["classify", cube_model, "--image", "missing.tif", "--out", "x.tif"], 1),
+        (["outline", "--image", cube.image, "--at", "500050,6329950"], 0),
+    ]:
+        run, modules = imported_by(*arguments)
+        assert run.returncode == code
+        assert "click" in modules
+        assert "torch" not in modules
+
+
+def imports_of(folder):
+    for path in (ROOT / folder).rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+            if isinstance(node, ast.Import):
+                yield from ((path, alias.name) for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                yield path, "." * node.level + (node.module or "")
+
+
+def test_layers_depend_one_way():
+    for path, module in imports_of("engine"):
+        assert not module.startswith(("qgis", "engine")), path
+        assert "reproduce" not in module, path
+    for path, module in [*imports_of("plugin"), *imports_of("engine/tasks")]:
+        assert module.split(".")[0] in {"", "qgis", "processing", *sys.stdlib_module_names}, path
+        if "engine" in module:
+            assert module.split(".engine.")[1].split(".")[0] in ("tasks", "errors", "heath"), path
+
+
+@pytest.mark.parametrize("task", TASKS, ids=lambda task: task.name)
+def test_every_task_is_a_function_with_help_on_each_option(task):
+    assert getattr(api, task.name.replace("-", "_")).__doc__ == task.help()
+    assert all(parameter.help.endswith((".", ")")) for parameter in task.parameters())
+
+
+def test_awkward_relative_paths_and_json(cube, cube_model, tmp_path):
+    folder = tmp_path / "Næs ø å"
+    folder.mkdir()
+    shutil.copy(cube.image, folder / "-cube 1.tif")
+    shutil.copy(cube_model, folder / "-m.calluna")
+    options = [
+        "--image",
+        "-cube 1.tif",
+        "--lidar",
+        cube.lidar[0],
+        "--out",
+        "new/-kort æ.tif",
+        "--json",
+        "--",
+        "-m.calluna",
+    ]
+    run = calluna("classify", *options, cwd=folder, env={**os.environ, "PYTHONPATH": str(ROOT)})
+    assert json.loads(run.stdout)["map"] == str(folder / "new" / "-kort æ.tif")
+    assert read(folder / "new" / "-kort æ.tif").all()
+
+
+def test_an_output_never_replaces_an_input(cube, cube_model, tmp_path):
+    image = Path(shutil.copy(cube.image, tmp_path / "image.tif"))
+    (tmp_path / "link.tif").symlink_to(image)
+    rasterio.shutil.copy(image, tmp_path / "mosaic.vrt", driver="VRT")
+    for options in (
+        {"out": image},
+        {"out": tmp_path / "link.tif"},
+        {"out": tmp_path / "a.tif", "confidence": tmp_path / "a.tif"},
+        {"image": tmp_path / "mosaic.vrt", "out": image},
+    ):
+        with pytest.raises(CallunaError, match="would destroy"):
+            api.classify(
+                **{"model_file": cube_model, "image": image, "lidar": cube.lidar, **options}
+            )
+    assert image.read_bytes() == cube.image.read_bytes()
+
+
+def jobs(cube, cube_model, folder):
+    inputs = ["--image", cube.image, "--lidar", cube.lidar[0]]
+    return {
+        folder / "m.calluna": [
+            "train",
+            *inputs,
+            "--labels",
+            cube.labels,
+            "--epochs",
+            1,
+            "--out",
+            folder / "m.calluna",
+        ],
+        folder / "map.tif": [
+            "classify",
+            cube_model,
+            *inputs,
+            "--tile",
+            16,
+            "--out",
+            folder / "map.tif",
+        ],
+    }
+
+
+def fails_cleanly(run):
+    return run.returncode == 1 and "Traceback" not in run.stderr and run.stderr.count("Error:") == 1
+
+
+@pytest.mark.parametrize("room", [600, 3000])
+def test_a_full_disk_leaves_the_earlier_output(room, cube, cube_model, tmp_path):
+    def fill_disk():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (room, room))
+
+    every = jobs(cube, cube_model, tmp_path)
+    every[tmp_path / "p.gpkg"] = [
+        "patches",
+        cube.truth,
+        "--classes",
+        "grass",
+        "--out",
+        tmp_path / "p.gpkg",
+    ]
+    for out, arguments in every.items():
+        out.write_bytes(b"earlier")
+        run = calluna(
+            *arguments, preexec_fn=fill_disk, env={**os.environ, "PYTHONDONTWRITEBYTECODE": "1"}
+        )
+        assert fails_cleanly(run), run.stderr
+        assert out.name in run.stderr
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"earlier"] * 3
+
+
+def test_a_folder_that_cannot_be_written_is_found_before_the_work(cube, cube_model, tmp_path):
+    (tmp_path / "file").touch()
+    for arguments in jobs(cube, cube_model, tmp_path / "file" / "below").values():
+        run = calluna(*arguments)
+        assert fails_cleanly(run)
+        assert "Cannot write" in run.stderr
+        assert "%" not in run.stderr
+
+
+@contextlib.contextmanager
+def at_work(arguments):
+    """A run that has reported its first progress."""
+    with subprocess.Popen(
+        command(*arguments, "--events"), cwd=ROOT, stdout=subprocess.PIPE, text=True
+    ) as run:
+        next(line for line in run.stdout if '"progress"' in line)
+        yield run
+        run.communicate()
+
+
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM])
+def test_a_cancel_leaves_nothing(ending, cube, cube_model, tmp_path):
+    for arguments in jobs(cube, cube_model, tmp_path).values():
+        with at_work(arguments) as run:
+            run.send_signal(ending)
+        assert run.returncode == 130
+    assert not list(tmp_path.iterdir())
+
+
+def test_twenty_kills_corrupt_nothing(cube, cube_model, tmp_path):
+    chance, labels = random.Random(0), cube.labels.read_bytes()
+    for out, arguments in jobs(cube, cube_model, tmp_path).items():
+        with at_work(arguments):
+            began = time.monotonic()
+        duration, whole = time.monotonic() - began, out.read_bytes()
+        for _ in range(10):
+            out.write_bytes(b"earlier")
+            with at_work(arguments) as run:
+                time.sleep(chance.uniform(0, duration))
+                run.kill()
+            assert out.read_bytes() in (b"earlier", whole)
+        assert calluna(*arguments).returncode == 0
+    assert cube.labels.read_bytes() == labels
+    assert not list(tmp_path.glob(".*"))  # the next run clears what a killed one left

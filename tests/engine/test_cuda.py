@@ -1,0 +1,62 @@
+"""A GPU against the CPU. These need no download and no data."""
+
+import copy
+
+import numpy as np
+import pytest
+import torch
+from networks import made_up_patch, untrained
+from support import mapped, sources
+
+from engine import api
+from engine.models.registry import NETWORKS
+from engine.team import Team
+from engine.training.loop import Fit, targets_of
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
+CASES = [(name, False) for name in NETWORKS] + [
+    (name, True) for name in ("plantgraphnet", "cemanet", "plantvit")
+]
+
+
+def likeness(one, other):
+    return float(torch.cosine_similarity(one.flatten().cpu(), other.flatten().cpu(), dim=0))
+
+
+@pytest.mark.parametrize(("name", "paper"), CASES)
+def test_a_step_and_a_tile_agree_with_the_cpu(name, paper):
+    original, examples = untrained(name, count=48, paper=paper)
+    layout = original.layout
+    patch = made_up_patch(
+        original.sensor, 2 * (layout.step + layout.halo), 1, np.random.default_rng(1)
+    )
+    found = []
+    for device in map(torch.device, ("cpu", "cuda")):
+        network = copy.deepcopy(original).to(device)
+        with torch.no_grad():
+            logits = network.score_tile(patch).logits
+        fit = Fit(network, network.recipe(1000), examples, Team(device), 0)
+        loss = fit.step(network.collate(examples), targets_of(examples), 0.1)
+        gradients = torch.cat(
+            [p.grad.flatten() for p in network.parameters() if p.grad is not None]
+        )
+        found.append((logits, float(loss), gradients))
+    cpu, gpu = found
+    assert likeness(cpu[0], gpu[0]) > 0.99
+    assert gpu[1] == pytest.approx(cpu[1], rel=0.05, abs=0.01)
+    assert likeness(cpu[2], gpu[2]) > 0.95
+
+
+@pytest.mark.parametrize("model", ["fast", "cemanet", "plantvit"])
+def test_a_model_from_all_gpus_maps_the_same_on_a_cpu(model, cube, tmp_path):
+    out = tmp_path / "m.calluna"
+    api.train(
+        **sources(cube),
+        labels=cube.labels,
+        model=model,
+        epochs=3,
+        devices=torch.cuda.device_count(),
+        out=out,
+    )
+    cpu, gpu = (mapped(out, tmp_path, device=device, **sources(cube)) for device in ("cpu", "cuda"))
+    assert (cpu == gpu).mean() > 0.99

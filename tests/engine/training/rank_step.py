@@ -1,0 +1,62 @@
+"""Run by torchrun: compare each network's update on two ranks with that on one process."""
+
+import copy
+import json
+from dataclasses import replace
+
+import numpy as np
+import torch
+from networks import untrained
+from torch import nn
+
+from engine.graphs import Graph
+from engine.models.registry import NETWORKS
+from engine.team import Team, join_team
+from engine.training import loop
+
+NO_NODES = Graph(
+    np.empty((0, 128), np.uint8),
+    np.empty((0, 2)),
+    np.empty((2, 0), np.int32),
+    np.empty(0, np.float32),
+)
+
+
+def update(network, examples, team):
+    """With plain gradient descent, as Adam would hide a wrong scale."""
+    network = copy.deepcopy(network)
+    network.train = lambda mode=True: network  # dropout stays off and batch norm fixed
+    before = nn.utils.parameters_to_vector(network.parameters()).detach()
+    recipe = replace(
+        network.recipe(1000), epochs=1, batch_size=len(examples), learning_rate=1.0, plain_adam=True
+    )
+    fit = loop.Fit(network, recipe, examples, team, 0)
+    fit.optimiser = torch.optim.SGD(fit.optimiser.param_groups[0]["params"], 1.0)
+    fit.run("", "")
+    return nn.utils.parameters_to_vector(network.parameters()).detach() - before
+
+
+with join_team("cpu") as team:
+    errors = {}
+    cases = {name: (name, {}) for name in NETWORKS}
+    cases |= {f"{name} as published": (name, {"paper": True}) for name in ("cemanet", "plantvit")}
+    cases["plantgraphnet as published"] = (
+        "plantgraphnet",
+        {"paper": True, "window": 48, "backbone": "resnet18"},
+    )
+    cases["a rank without keypoints"] = "plantgraphnet", {"without": ("image",)}
+    for case, (name, choices) in cases.items():
+        network, examples = untrained(
+            name, count=7, **choices
+        )  # four for one rank, three for the other
+        if case == "a rank without keypoints":
+            examples[1:] = [
+                example._replace(inputs={"graph": NO_NODES}) for example in examples[1:]
+            ]
+        together, alone = (
+            update(network, examples, team),
+            update(network, examples, Team(team.device)),
+        )
+        errors[case] = float((together - alone).norm() / alone.norm())
+    if team.leads:
+        print(json.dumps(errors))

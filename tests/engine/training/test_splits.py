@@ -1,0 +1,103 @@
+import math
+
+import numpy as np
+import pytest
+import shapely
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import ndimage
+
+from engine.geo.grid import Box
+from engine.geo.labels import Labels, without_conflicts
+from engine.models.base import Layout, Recipe
+from engine.training import sampling
+from engine.training.layers import gap_between_parts
+from engine.training.splits import as_cells, split_groups, split_items, split_spatially
+
+SITE = Box(0, 0, 300, 300)
+
+
+def labels_of(shapes, classes, independent=None):
+    count = len(shapes)
+    flags = np.ones(count, bool) if independent is None else np.array(independent)
+    return without_conflicts(Labels(np.array(shapes), np.array(classes), np.arange(count), flags))
+
+
+def random_labels(rng):
+    count = rng.integers(3, 40)
+    blobs = shapely.buffer(
+        shapely.points(rng.uniform(30, 270, (count, 2))), rng.uniform(2, 25, count), quad_segs=2
+    )
+    labels = labels_of(blobs, np.arange(count) % 3, rng.random(count) > 0.2)
+    return labels if labels.areas(3).all() else random_labels(rng)
+
+
+@given(st.integers(0, 10**6), st.sampled_from([4, 11, 16]), st.booleans())
+def test_no_training_window_touches_a_validation_window(seed, window, views):
+    rng = np.random.default_rng(seed)
+    labels, layout = random_labels(rng), Layout(window, 1, window // 2, 1, 64, window)
+    gap = gap_between_parts(layout, Recipe(1, 1, 1, views=views))
+    training, validation = split_spatially(labels, 3, 0.2, gap, rng)
+    centres = training.paint(SITE) >= 0
+    rows, columns, _ = sampling.scatter(training, np.full(3, 200), rng)
+    centres[rows, columns] = True
+    # A rotated and zoomed window fits in a square this much wider.
+    trained_on = ndimage.maximum_filter(centres, math.ceil(window * (1.63 if views else 1)) | 1)
+    assert not (trained_on & ndimage.maximum_filter(validation.paint(SITE) >= 0, window | 1)).any()
+    assert (training.areas(3) >= 0.39 * labels.areas(3)).all()
+    assert validation.independent.all()
+
+
+def test_separate_polygons_are_held_out_whole():
+    shapes = [shapely.box(x, y, x + 10, y + 10) for x in range(0, 250, 50) for y in (0, 100)]
+    training, validation = split_spatially(
+        labels_of(shapes, [0, 1] * 5), 2, 0.2, 20, np.random.default_rng(0)
+    )
+    assert validation.areas(2).tolist() == [100, 100]
+    assert training.areas(2).tolist() == [400, 400]
+
+
+def test_a_single_polygon_is_split_into_blocks_or_kept_whole_but_never_dropped():
+    labels = labels_of([shapely.box(0, 0, 200, 30), shapely.box(0, 200, 8, 208)], [0, 1])
+    training, validation = split_spatially(labels, 2, 0.2, 20, np.random.default_rng(0))
+    assert validation.areas(2).tolist() == [40 * 30, 0]
+    assert training.areas(2).tolist() == [140 * 30, 64]
+
+
+@given(st.integers(0, 10**6), st.sampled_from([0.01, 0.1, 0.6]))
+def test_a_random_split_gives_each_class_its_share_rounded_up(seed, share):
+    rng = np.random.default_rng(seed)
+    classes = rng.permutation(np.repeat([0, 1, 2], [479, 1, 1000]))
+    parts = split_items(classes, share, rng)
+    assert np.array_equal(np.sort(np.concatenate(parts)), np.arange(len(classes)))
+    assert np.bincount(classes[parts[0]]).tolist() == [
+        math.ceil(479 * share),
+        1,
+        round(1000 * share),
+    ]
+    assert abs(len(parts[1]) - len(parts[2])) <= 3
+
+
+@given(st.integers(0, 10**6))
+def test_groups_stay_whole_and_every_class_keeps_some(seed):
+    rng = np.random.default_rng(seed)
+    groups = rng.integers(30, size=400)
+    classes = np.where(groups == 0, 3, groups % 3)
+    held = split_groups(classes, groups, 0.2, rng)
+    assert not set(groups[held]) & set(groups[~held])
+    assert (set(classes[held]), set(classes[~held])) == ({0, 1, 2}, {0, 1, 2, 3})
+
+
+@given(st.integers(0, 10**6))
+def test_cells_are_exactly_the_labelled_pixels(seed):
+    labels = random_labels(np.random.default_rng(seed))
+    assert (as_cells(labels, 1).paint(SITE) != labels.paint(SITE)).sum() <= len(labels)
+
+
+def test_windows_are_drawn_evenly_from_inside_a_shape():
+    ring = shapely.box(0, 0, 100, 100).difference(shapely.box(20, 20, 80, 80))
+    rows, columns, _ = sampling.scatter(
+        labels_of([ring], [0]), np.array([4000]), np.random.default_rng(0)
+    )
+    assert shapely.contains_xy(ring, columns + 0.5, rows + 0.5).all()
+    assert (rows < 20).mean() == pytest.approx(2000 / 6400, abs=0.03)

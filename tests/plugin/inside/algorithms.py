@@ -1,0 +1,231 @@
+"""The Processing algorithms, by id, on layers as a user has them."""
+
+import shutil
+import sys
+import zipfile
+from pathlib import Path
+
+import processing
+from qgis import core, utils
+from qgis.core import QgsRasterLayer, QgsVectorLayer
+from tools import GIVEN, WORK, add, engine_processes, refused, wait_until
+
+REGISTRY = core.QgsApplication.processingRegistry()
+SOURCES = {"IMAGE": GIVEN["image"], "LIDAR": [GIVEN["lidar"]]}
+CLASSIFY = {**SOURCES, "MODEL_FILE": GIVEN["model"], "OUTPUT": "TEMPORARY_OUTPUT"}
+NAMES = ["calluna", "empetrum", "grass", "nonveg", "salix"]
+
+
+def run(name, values):
+    """As the Toolbox does, but raising the message of an algorithm that cannot be prepared."""
+    context, feedback = core.QgsProcessingContext(), core.QgsProcessingFeedback()
+    context.setProject(core.QgsProject.instance())
+    results, succeeded = REGISTRY.createAlgorithmById(f"calluna:{name}").run(
+        values, context, feedback
+    )
+    if not succeeded:
+        raise core.QgsProcessingException(feedback.textLog())
+    return results
+
+
+def chip_classes(labels):
+    folder = run(
+        "chips",
+        {"IMAGE": GIVEN["image"], "LABELS": labels, "SIZE": 8, "OUTPUT": "TEMPORARY_OUTPUT"},
+    )["OUTPUT"]
+    return sorted(path.name for path in Path(folder).iterdir() if path.is_dir())
+
+
+def check_it_loads_no_heavy_library_and_every_parameter_has_help():
+    assert not {"torch", "rasterio", "cv2", "shapely", "calluna.plugin.panel"} & set(sys.modules)
+    algorithms = REGISTRY.providerById("calluna").algorithms()
+    assert {"train", "classify", "assess", "setup", "importlabels", "checklabels"} <= {
+        a.name() for a in algorithms
+    }
+    for algorithm in algorithms:
+        assert algorithm.shortHelpString()
+        assert all(parameter.help() for parameter in algorithm.parameterDefinitions())
+
+
+def check_filters_selections_memory_layers_and_unsaved_edits_reach_the_engine():
+    layer = add(QgsVectorLayer(shutil.copy(GIVEN["labels"], str(WORK / "edited.gpkg")), "edited"))
+    layer.setSubsetString("class IN ('grass', 'salix')")
+    assert chip_classes(layer) == ["grass", "salix"]
+    layer.selectByExpression("class = 'salix'")
+    assert chip_classes(core.QgsProcessingFeatureSourceDefinition(layer.id(), True)) == ["salix"]
+    layer.startEditing()
+    layer.changeAttributeValue(
+        layer.selectedFeatureIds()[0], layer.fields().lookupField("class"), "på klit"
+    )
+    for _ in range(2):
+        added = core.QgsFeature(layer.fields())
+        added["class"] = "pond"
+        added.setGeometry(
+            core.QgsGeometry.fromWkt(
+                "POLYGON((500001 6329999, 500005 6329995, 500005 6329999, 500001 6329995, 500001 "
+                "6329999))"
+            )
+        )
+        layer.addFeature(added)
+    assert chip_classes(layer) == ["grass", "pond", "på klit", "salix"]
+    memory = layer.materialize(core.QgsFeatureRequest().setFilterExpression("class <> 'grass'"))
+    assert chip_classes(memory) == ["pond", "på klit", "salix"]
+    layer.rollBack()
+
+
+def check_results_are_styled_and_a_headless_map_opens_with_names():
+    results = processing.runAndLoadResults(
+        "calluna:classify", {**CLASSIFY, "CONFIDENCE": "TEMPORARY_OUTPUT"}
+    )
+    loaded = {layer.source(): layer for layer in core.QgsProject.instance().mapLayers().values()}
+    assert loaded[results["CONFIDENCE"]].renderer().type() == "singlebandpseudocolor"
+    for layer in (loaded[results["OUTPUT"]], QgsRasterLayer(GIVEN["map"])):
+        classes = layer.renderer().classes()
+        assert [entry.label for entry in classes] == NAMES
+        assert classes[0].color.name() == "#9b4f96"
+
+
+def check_a_label_layer_opens_with_its_form_and_colours():
+    layer = QgsVectorLayer(
+        run(
+            "annotate",
+            {"IMAGE": GIVEN["image"], "CLASSES": "calluna, <b>x</b>", "OUTPUT": "TEMPORARY_OUTPUT"},
+        )["OUTPUT"]
+    )
+    widget = layer.editorWidgetSetup(layer.fields().lookupField("class"))
+    assert [value for choice in widget.config()["map"] for value in choice.values()] == [
+        "calluna",
+        "<b>x</b>",
+    ]
+    categories = layer.renderer().categories()
+    assert categories[0].symbol().color().name() == "#9b4f96"
+
+
+def check_a_model_chains_train_classify_and_assess():
+    source = core.QgsProcessingModelChildParameterSource
+    steps = {
+        "train": {**SOURCES, "LABELS": GIVEN["labels"], "CLASS_FIELD": "class", "EPOCHS": 2},
+        "classify": {**SOURCES, "MODEL_FILE": source.fromChildOutput("train", "OUTPUT")},
+        "assess": {
+            "MAP": source.fromChildOutput("classify", "OUTPUT"),
+            "REFERENCE": GIVEN["reference"],
+        },
+    }
+    model = core.QgsProcessingModelAlgorithm("chain")
+    for name, values in steps.items():
+        child = core.QgsProcessingModelChildAlgorithm(f"calluna:{name}")
+        child.setChildId(name)
+        for key, value in values.items():
+            child.addParameterSources(
+                key, [value if isinstance(value, source) else source.fromStaticValue(value)]
+            )
+        model.addChildAlgorithm(child)
+    assert processing.run(model, {})["CHILD_RESULTS"]["assess"]["OVERALL_ACCURACY"] > 0.95
+
+
+def check_batch_mode_runs_each_row():
+    from processing.gui.BatchAlgorithmDialog import BatchAlgorithmDialog
+
+    dialog = BatchAlgorithmDialog(
+        REGISTRY.createAlgorithmById("calluna:classify"), parent=utils.iface.mainWindow()
+    )
+    outputs = [WORK / f"batch{row}.tif" for row in range(2)]
+    dialog.execute([{**CLASSIFY, "OUTPUT": str(path)} for path in outputs])
+    wait_until(
+        lambda: (
+            all(path.exists() for path in outputs)
+            and not core.QgsApplication.taskManager().countActiveTasks()
+        )
+    )
+    assert outputs[0].read_bytes() == outputs[1].read_bytes() == Path(GIVEN["map"]).read_bytes()
+
+
+def check_a_cancel_ends_the_whole_tree_and_leaves_no_file():
+    context, feedback, folder = (
+        core.QgsProcessingContext(),
+        core.QgsProcessingFeedback(),
+        WORK / "cancelled",
+    )
+    values = {
+        **SOURCES,
+        "LABELS": GIVEN["labels"],
+        "EPOCHS": 5000,
+        "DEVICES": 2,
+        "OUTPUT": str(folder / "m.calluna"),
+    }
+    task = core.QgsProcessingAlgRunnerTask(
+        REGISTRY.algorithmById("calluna:train"), values, context, feedback
+    )
+    ended = []
+    task.executed.connect(lambda *_: ended.append(True))
+    core.QgsApplication.taskManager().addTask(task)
+    wait_until(lambda: list(folder.glob("*.checkpoints/*")))
+    assert 0 < feedback.progress() < 100
+    assert len(engine_processes()) == 4
+    task.cancel()
+    wait_until(lambda: ended and not engine_processes(), 20)
+    assert not list(folder.iterdir())
+
+
+def check_layers_in_archives_or_with_an_assigned_crs_are_read_as_shown():
+    with zipfile.ZipFile(WORK / "flight.zip", "w") as archive:
+        archive.write(GIVEN["image"], "cube.tif")
+    zipped = QgsRasterLayer(f"/vsizip/{WORK}/flight.zip/cube.tif")
+    assert (
+        Path(run("classify", {**CLASSIFY, "IMAGE": zipped})["OUTPUT"]).read_bytes()
+        == Path(GIVEN["map"]).read_bytes()
+    )
+    assigned = QgsRasterLayer(GIVEN["image"])
+    assigned.setCrs(core.QgsCoordinateReferenceSystem("EPSG:32632"))
+    assert (
+        QgsRasterLayer(run("classify", {**CLASSIFY, "IMAGE": assigned})["OUTPUT"]).crs().authid()
+        == "EPSG:32632"
+    )
+
+
+def check_an_output_that_is_open_is_replaced_whole():
+    path = shutil.copy(GIVEN["lidar"], str(WORK / "open.tif"))
+    add(QgsRasterLayer(path, "open"))
+    run("classify", {**CLASSIFY, "OUTPUT": path})
+    assert Path(path).read_bytes() == Path(GIVEN["map"]).read_bytes()
+
+
+def check_bad_input_is_refused_with_the_layers_name():
+    tiles = QgsRasterLayer(
+        f"type=xyz&url=file://{WORK}/%7Bz%7D/%7Bx%7D/%7By%7D.png", "Basemap", "wms"
+    )
+    with refused("'Basemap' comes from a web service"):
+        run("classify", {**CLASSIFY, "IMAGE": tiles})
+    with refused("the layer 'Mine' has no field 'art'"):
+        run(
+            "train",
+            {
+                **SOURCES,
+                "LABELS": add(QgsVectorLayer(GIVEN["labels"], "Mine")),
+                "CLASS_FIELD": "art",
+                "OUTPUT": "TEMPORARY_OUTPUT",
+            },
+        )
+    with refused("is also an input"):
+        run("cover", {"MAP": GIVEN["map"], "UNITS": GIVEN["labels"], "OUTPUT": GIVEN["labels"]})
+
+
+def check_the_reporting_algorithms():
+    for name, values, count in [
+        ("cover", {"UNITS": GIVEN["reference"]}, 15),
+        ("patches", {"CLASSES": "salix"}, 2),
+        ("sample", {}, 246),
+    ]:
+        layer = QgsVectorLayer(
+            run(name, {"MAP": GIVEN["map"], "OUTPUT": "TEMPORARY_OUTPUT", **values})["OUTPUT"]
+        )
+        assert layer.featureCount() >= count
+        assert layer.renderer().type() == "categorizedSymbol"
+
+
+def check_it_unloads_and_loads_again():
+    assert utils.unloadPlugin("calluna")
+    assert REGISTRY.providerById("calluna") is None
+    assert utils.loadPlugin("calluna")
+    assert utils.startPlugin("calluna")
+    assert REGISTRY.algorithmById("calluna:train")

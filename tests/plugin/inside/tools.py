@@ -1,0 +1,50 @@
+"""Helpers for the checks that run inside QGIS."""
+
+import json
+import os
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+from qgis.core import QgsProcessingException, QgsProject
+from qgis.PyQt.QtTest import QTest
+
+GIVEN = json.loads(os.environ["CALLUNA_TEST"])
+WORK = Path(GIVEN["work"])
+
+
+def add(layer):
+    assert layer.isValid()
+    return QgsProject.instance().addMapLayer(layer)
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "it never happened"
+        QTest.qWait(20)
+
+
+@contextmanager
+def refused(cause):
+    try:
+        yield
+    except QgsProcessingException as error:
+        message = str(error)
+    else:
+        message = "it was not refused"
+    assert cause in message, message
+
+
+def engine_processes():
+    """Those that were started from the installed plugin's folder."""
+    import calluna
+
+    found = []
+    for process in Path("/proc").glob("[0-9]*"):
+        try:
+            if (process / "cwd").resolve() == Path(calluna.__file__).parent.resolve():
+                found.append(process.name)
+        except OSError:
+            continue
+    return found
