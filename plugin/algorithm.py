@@ -123,7 +123,7 @@ class CallunaAlgorithm(QgsProcessingAlgorithm):
             return [
                 choice for choice in self.parameterAsEnumStrings(values, key, context) if choice
             ]
-        read = {
+        read: Any = {
             Kind.FILE: self.parameterAsFile,
             Kind.FOLDER: self.parameterAsFile,
             Kind.INTEGER: self.parameterAsInt,

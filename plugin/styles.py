@@ -21,7 +21,7 @@ from qgis.PyQt.QtGui import QColor
 
 from ..engine.heath import Entry
 
-_RAMPS = {
+_RAMPS: dict[str, list[tuple[float, str, str]]] = {
     "confidence": [
         (0, "#b2182b", "0"),
         (0.6, "#f4a582", "0.6"),

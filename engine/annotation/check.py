@@ -37,7 +37,7 @@ _FOLDS = 10
 
 class Problem(NamedTuple):
     kind: str
-    index: int  # of the feature in the file
+    position: int | np.integer  # of the feature in the file
     text: str
     place: shapely.Geometry | None = None  # in the image's CRS, if not the feature itself
 
@@ -47,8 +47,8 @@ def check_labels(job: CheckLabels) -> Result:
     with open_stack(job.image, job.lidar) as stack:
         problems = [*_faulty(drawn), *_misspelled(drawn), *_misplaced(drawn, stack)]
         problems += _unconvincing(drawn, stack, job.weights, np.random.default_rng(job.seed))
-    problems.sort(key=lambda problem: (KINDS.index(problem.kind), problem.index))
-    indexes = np.array([problem.index for problem in problems], int)
+    problems.sort(key=lambda problem: (KINDS.index(problem.kind), problem.position))
+    indexes = np.array([problem.position for problem in problems], int)
     own = reproject(drawn.shapes[indexes], drawn.crs, stack.grid.crs)
     places = np.array([p.place or shape for p, shape in zip(problems, own, strict=True)], object)
     places[~np.isfinite(shapely.bounds(places)).all(axis=1)] = None
@@ -56,7 +56,9 @@ def check_labels(job: CheckLabels) -> Result:
         "problem": np.array([problem.kind for problem in problems], object),
         "feature": drawn.ids[indexes].astype(np.int64),
         "class": drawn.names[indexes],
-        "message": np.array([f"Feature {drawn.ids[p.index]} {p.text}" for p in problems], object),
+        "message": np.array(
+            [f"Feature {drawn.ids[p.position]} {p.text}" for p in problems], object
+        ),
     }
     with staging() as stage:
         draft = stage.draft(job.out)

@@ -69,10 +69,10 @@ def suggest(job: Suggest) -> Result:
 def _candidates(job: Suggest, source: LayerSource, rng: np.random.Generator) -> Labels:
     """Squares on valid, unlabelled ground, spread over the site."""
     stack = source.stack
-    widest = 160 if source.sensor.shows_texture else 5
+    widest = 80 if source.sensor.shows_texture else 5
     side = int(np.clip(source.label_width * 0.7, 1, widest))
     region = choose_region(stack.grid, side, None, job.mask, stack.main.path)
-    boxes = [box.in_cells(side) for box in region.boxes(side * max(1, widest * 6 // side))]
+    boxes = [box.in_cells(side) for box in region.boxes(side * max(1, widest * 12 // side))]
     each = max(8, 2 * _CANDIDATES // max(len(boxes), 1))
     found: list[np.ndarray] = [np.empty((0, 2), int)]
     for index in rng.permutation(len(boxes)):
@@ -101,20 +101,20 @@ def choose(
     """
     top = np.sort(scores, axis=1)[:, -2:]
     doubt = 1 - (top[:, 1] - top[:, 0]).argsort().argsort() / len(scores)
-    mean, gain = moments(features)
+    mean, gain = moments(known)
     points, known = (features - mean) * gain, (known - mean) * gain
     unlike = _distances(points, known).min(axis=1)
+    # Ground far from every label may be a missing class, however sure the classifier is of it.
+    usual = np.median(unlike) + 1e-9
     spacing = np.ptp(places, axis=0).max() / (4 * np.sqrt(count)) + 1e-9
     apart, likely = np.ones(len(points)), scores.argmax(axis=1)
     turns = np.zeros(scores.shape[1])
     chosen: list[int] = []
     for _ in range(min(count, len(points))):
-        merit = (
-            doubt
-            * np.minimum(unlike / (np.percentile(unlike, 90) + 1e-9), 1)
-            * apart
-            / (1 + turns[likely])
+        wanted = np.maximum(doubt, np.minimum(unlike / usual - 1, 1.5)) * np.minimum(
+            unlike / usual, 1.5
         )
+        merit = wanted * apart / (1 + turns[likely])
         merit[chosen] = -1
         chosen.append(best := int(merit.argmax()))
         turns[likely[best]] += 1

@@ -55,7 +55,7 @@ def assess_points(drawn: Drawn, design: dict[str, np.ndarray], mapped: ClassMap)
         )
     legend = make_legend(drawn.names[used].tolist(), drawn.path)
     names, to_map, notes = match_classes(legend.names, mapped, drawn.path)
-    true = to_map[[legend.index_of(name) for name in drawn.names[used]]]
+    true = to_map[np.array([legend.index_of(name) for name in drawn.names[used]])]
     sample = StratifiedSample(strata, areas / whole, seen.argmax(axis=1), true, len(names))
     trained_on = share_seen_in_training(Labels.of(plots), mapped, mapped.grid)
     basis = (

@@ -11,9 +11,6 @@ import shapely
 from ..errors import CallunaError
 from .grid import GEOD, Box, Grid, reproject
 
-# Where a projection is this true, its own areas are used: they are the ones that a GIS shows.
-_TRUE_ENOUGH = 0.005
-
 
 def require_metres(grid: Grid, path: Path) -> tuple[float, float]:
     """The pixel's width and height in metres."""
@@ -25,10 +22,8 @@ def require_metres(grid: Grid, path: Path) -> tuple[float, float]:
 def square_metres(shapes: np.ndarray, grid: Grid) -> np.ndarray:
     """The ground area of each shape, given in the grid's pixel coordinates."""
     pixels = shapely.area(shapes)
-    if grid.crs is not None and grid.crs.is_projected:
-        planar = abs(grid.transform.determinant) * grid.crs.linear_units_factor[1] ** 2
-        if abs(planar / math.prod(grid.pixel_metres or (planar,)) - 1) < _TRUE_ENOUGH:
-            return pixels * planar
+    if grid.planar_metres:
+        return pixels * math.prod(grid.planar_metres)
     areas = np.zeros(len(shapes))
     filled = np.flatnonzero(pixels > 0)
     lonlat = reproject(grid.to_world(shapes[filled]), grid.crs, "EPSG:4326")

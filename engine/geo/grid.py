@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -100,14 +101,24 @@ class Grid:
     def box(self) -> Box:
         return Box(0, 0, self.height, self.width)
 
-    @property
-    def on_earth(self) -> bool:
-        return self.crs is not None and (self.crs.is_geographic or self.crs.is_projected)
-
-    @property
+    @cached_property
     def pixel_metres(self) -> tuple[float, float] | None:
         """A central pixel's width and height on the ground, whatever the CRS's units."""
-        if not self.on_earth:
+        return self.planar_metres or self._geodesic_metres
+
+    @cached_property
+    def planar_metres(self) -> tuple[float, float] | None:
+        """The same as a GIS shows it, where the projection is true to scale within 0.25%."""
+        true = self._geodesic_metres
+        if true is None or self.crs is None or not self.crs.is_projected:
+            return None
+        unit, (a, b, _, d, e, _) = self.crs.linear_units_factor[1], self.transform[:6]
+        planar = unit * math.hypot(a, d), unit * math.hypot(b, e)
+        return planar if np.allclose(planar, true, rtol=0.0025, atol=0) else None
+
+    @cached_property
+    def _geodesic_metres(self) -> tuple[float, float] | None:
+        if self.crs is None or not (self.crs.is_geographic or self.crs.is_projected):
             return None
         x, y = self.width / 2, self.height / 2
         corners = self.to_world(shapely.points([(x, y), (x + 1, y), (x, y + 1)]))

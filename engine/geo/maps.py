@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 from xml.etree.ElementTree import Element, ElementTree, SubElement  # nosec B405: writes only
 
 import numpy as np
@@ -49,7 +50,8 @@ def write_band(
 
     `path` is a draft: scratch files go beside it.
     """
-    scratch, filled = path.with_name(f"cells-{path.name}"), []
+    scratch = path.with_name(f"cells-{path.name}")
+    filled: list[Any] = []
 
     def write(box: Box, values: np.ndarray) -> None:
         dataset.write(values, 1, window=box.window)

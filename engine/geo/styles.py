@@ -49,9 +49,9 @@ class Style:
             colour = ",".join(map(str, rgb(entry.colour)))
             looks = {
                 "fill": {
-                    "color": f"{colour},90",
-                    "outline_color": f"{colour},255",
-                    "outline_width": "0.6",
+                    "color": f"{colour},130",
+                    "outline_color": "255,255,255,255",
+                    "outline_width": "0.4",
                 },
                 "line": {"line_color": f"{colour},255", "line_width": "0.15"},
                 "marker": {

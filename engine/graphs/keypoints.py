@@ -26,7 +26,7 @@ class Keypoints(NamedTuple):
 def detect(picture: Picture, *, quick: bool) -> Keypoints:
     """SIFT begins by doubling the picture. `quick` halves it first, a quarter of the work."""
     grey = cv2.cvtColor(picture.rgb, cv2.COLOR_RGB2GRAY)
-    mask = picture.valid.astype(np.uint8)
+    mask: np.ndarray = picture.valid.astype(np.uint8)
     if not picture.valid.all():  # the edge of the data is no feature of the ground
         mask = cv2.erode(mask, np.ones((7, 7), np.uint8))
     scale = 2 if quick else 1

@@ -176,7 +176,9 @@ def _result(
     unfamiliar: float,
     seconds: float,
 ) -> Result:
-    whole = float(square_metres(np.array([grid.box.polygon]), grid)[0]) if grid.pixel_metres else None
+    whole = (
+        float(square_metres(np.array([grid.box.polygon]), grid)[0]) if grid.pixel_metres else None
+    )
     cell_area = whole and whole / (grid.height * grid.width)
     classes = [
         {

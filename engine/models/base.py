@@ -87,7 +87,7 @@ class Network(nn.Module, ABC):
     """Training calls `fit_inputs`, `encode` once, `fit_features`, and then for each step `draw`,
     `collate` and `forward`. Mapping calls `score_tile`."""
 
-    Config: ClassVar[type[Any]]  # a dataclass of JSON values, stored in the model file
+    config_type: ClassVar[type[Any]]  # a dataclass of JSON values, stored in the model file
     title: ClassVar[str]
     options: ClassVar[tuple[str, ...]] = ()  # which of the survey's choices it honours
     parts: ClassVar[tuple[str, ...]] = ()  # what `without` may name
@@ -173,7 +173,7 @@ class Network(nn.Module, ABC):
         ]
         return scatter(parts, valid)
 
-    def in_batches(self, items: Sequence[Any]) -> list[Sequence[Any]]:
+    def in_batches(self, items: Sequence[Any] | np.ndarray) -> list[Any]:
         """Cut windows into batches that suit the device."""
         pixels = 400_000 if self.layout.sample > 32 else 30_000
         size = max(1, pixels * (1 if self.device.type == "cpu" else 16) // self.layout.sample**2)
@@ -188,8 +188,8 @@ def valid_cells(patch: Patch, layout: Layout, side: int | None = None) -> np.nda
     """Which cells (or squares of `side`) inside the halo have any data."""
     side = side or layout.cell
     valid = patch.valid[core_of(patch, layout).slices]
-    rows = valid.reshape(-1, side, valid.shape[1]).any(axis=1)
-    return rows.reshape(len(rows), -1, side).any(axis=2)
+    rows = np.asarray(valid.reshape(-1, side, valid.shape[1]).any(axis=1))
+    return np.asarray(rows.reshape(len(rows), -1, side).any(axis=2))
 
 
 def core_of(patch: Patch, layout: Layout) -> Box:

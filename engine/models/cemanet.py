@@ -129,7 +129,7 @@ class SpectralStem(nn.Module):
 
 
 class CemaNet(SpectralNetwork):
-    Config = Config
+    config_type = Config
     title = "CEMA-Net"
     options = ("paper",)
     parts = ("mfr", "sae", "eae", "sfcf")

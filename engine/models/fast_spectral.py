@@ -27,7 +27,7 @@ class Config:
 class FastSpectral(SpectralNetwork):
     """Nothing in it looks at a whole window, so it runs once over a whole tile."""
 
-    Config = Config
+    config_type = Config
     title = "Fast (spectral)"
 
     def __init__(self, config: Config, sensor: Sensor, class_count: int) -> None:

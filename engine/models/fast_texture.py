@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -41,7 +42,7 @@ class FastTexture(Network):
     of those features go to a linear discriminant, fitted in closed form. Only the referee is
     trained by gradients, on collages. Every pooling has a fixed reach, so tiles leave no seams."""
 
-    Config = Config
+    config_type = Config
     title = "Fast (texture)"
     config: Config
 
@@ -52,7 +53,7 @@ class FastTexture(Network):
         self.trunk = TextureTrunk()
         width = WIDTH + sensor.channels
         # The narrowest window has too few cells for a spread. The widest also finds the unfamiliar.
-        self.scales = nn.ModuleList(
+        self.scales: Any = nn.ModuleList(
             Discriminant(
                 width * (1 if step == 1 else 2), class_count, JUDGED_COMPONENTS if side == 5 else 0
             )

@@ -41,7 +41,7 @@ def load_model(path: Path, device: torch.device) -> Model:
     card = read_card(path)
     try:
         kind = network_class(card.network)
-        config = kind.Config(**card.config)
+        config = kind.config_type(**card.config)
         # Checked first, because building the network allocates what the file declares.
         if any(isinstance(v, int) and not 0 <= v <= MAX_WINDOW for v in card.config.values()):
             raise ValueError("it declares a size out of range")

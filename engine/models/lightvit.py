@@ -13,7 +13,7 @@ ATTENTION_WINDOW = 4
 EXPANSIONS = (8, 4, 4)
 
 
-def attend(queries: Tensor, keys: Tensor, values: Tensor, heads: int) -> Tensor:
+def attend(queries: Tensor, keys: Tensor, values: Tensor, *, heads: int) -> Tensor:
     """Equation 13 for each head: softmax(Q K' / sqrt(d)) V. All are [n, tokens, width]."""
     q, k, v = (part.unflatten(-1, (heads, -1)).transpose(1, 2) for part in (queries, keys, values))
     weights = (q @ k.transpose(-1, -2) * q.shape[-1] ** -0.5).softmax(dim=-1)
@@ -39,10 +39,12 @@ class Attention(nn.Module):
         # Ordered by window: global attention does not care about the order.
         ordered = tokens.reshape(count, across, side, across, side, width).transpose(2, 3)
         q, k, v = self.qkv(ordered.reshape(count, rows * rows, width)).chunk(3, dim=-1)
-        local = attend(*(part.reshape(-1, side * side, width) for part in (q, k, v)), self.heads)
-        gathered = attend(self.global_query(overview), k, v, self.heads)
+        local = attend(
+            *(part.reshape(-1, side * side, width) for part in (q, k, v)), heads=self.heads
+        )
+        gathered = attend(self.global_query(overview), k, v, heads=self.heads)
         overview = self.global_norm(overview + gathered)
-        heard = attend(q, *self.global_kv(overview).chunk(2, dim=-1), self.heads)
+        heard = attend(q, *self.global_kv(overview).chunk(2, dim=-1), heads=self.heads)
         mixed = (local.reshape(heard.shape) + heard).reshape(ordered.shape).transpose(2, 3)
         return self.out(mixed.reshape(tokens.shape)), overview
 

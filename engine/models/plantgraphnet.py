@@ -66,7 +66,7 @@ class PlantGraphNet(Network):
     reduction to the directions that tell the classes apart.
     """
 
-    Config = Config
+    config_type = Config
     title = "PlantGraphNet"
     options = ("paper", "window", "backbone", "graph")
     parts = ("graph", "image")

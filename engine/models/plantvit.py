@@ -70,7 +70,7 @@ class Integrator(nn.Module):
 
 
 class PlantViT(SpectralNetwork):
-    Config = Config
+    config_type = Config
     title = "PlantViT"
     options = ("paper",)
     config: Config

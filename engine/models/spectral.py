@@ -110,7 +110,7 @@ class SpectralNetwork(Network):
             return example
         inputs, target = self._vary(example, rng)
         if rng.random() < 0.5:  # a strip of other ground, so that neighbours are not memorised
-            other_inputs, other_target = self._vary(pool[rng.integers(len(pool))], rng)
+            other_inputs, other_target = self._vary(pool[int(rng.integers(len(pool)))], rng)
             edge = rng.integers(1, len(target) // 2 + 1)
             inputs[:, :edge], target[:edge] = other_inputs[:, -edge:], other_target[-edge:]
         way = int(rng.integers(8))

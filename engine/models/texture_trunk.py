@@ -39,7 +39,7 @@ class TextureTrunk(nn.Module):
         self.register_buffer("mean", torch.zeros(3, 1, 1))
         self.stem = nn.Conv2d(3, 16, 3, 2, 1)
         self.first = nn.ModuleList([_depthwise(16, 3), _point(16, 16)])
-        self.blocks = nn.ModuleList(
+        self.blocks: Any = nn.ModuleList(
             nn.ModuleList(
                 [_point(inputs, wide), _depthwise(wide, side, stride), _point(wide, outputs)]
             )

@@ -48,10 +48,14 @@ def cover(job: Cover) -> Result:
     }
     if unfamiliar:
         amounts["unfamiliar"] = split[:, 1].sum(axis=1)
-    dominant = np.where(
-        areas.any(axis=1), np.array(legend.names, object)[areas.argmax(axis=1)], None
-    )
-    fields = {"unit": np.array(names, object), "area_m2": totals.round(4), "dominant": dominant}
+    dominant = np.array([*legend.names, None], object)[
+        np.where(areas.any(axis=1), areas.argmax(axis=1), -1)
+    ]
+    fields: dict[str, np.ndarray] = {
+        "unit": np.array(names, object),
+        "area_m2": totals.round(4),
+        "dominant": dominant,
+    }
     for name, amount in amounts.items():
         fields |= {
             f"{name}_m2": amount.round(4),

@@ -145,10 +145,8 @@ def _tables(
                 run["seconds"] for run in next(row[split] for split in splits if split in row)
             )
             published = f"{row['published']:.2f}" if row["published"] else ""
-            lines.append(
-                "| "
-                f"{' | '.join([row['name'], published, *(_cell(row.get(split)) for split in splits), f'{seconds:.0f}'])} |"
-            )
+            cells = [row["name"], published, *(_cell(row.get(split)) for split in splits)]
+            lines.append(f"| {' | '.join(cells)} | {seconds:.0f} |")
     return (
         "\n".join(
             lines + (["", "Not run:", *(f"- {reason}" for reason in not_run)] if not_run else [])

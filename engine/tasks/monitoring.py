@@ -53,7 +53,7 @@ class Sample(Task):
         Kind.INTEGER,
         "Fewest for a class",
         "Even a rare class gets this many points.",
-        30,
+        50,
         limits=(2, 10_000),
     )
     position_error: float = option(

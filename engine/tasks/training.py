@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from ..errors import CallunaError, listing
 from ..limits import MAX_WINDOW
@@ -25,7 +25,12 @@ class Train(Task):
     title = "Train"
     group = "Train and map"
     work = "training.job:train"
-    figures = ("overall_accuracy", "average_accuracy", "kappa", "macro_f1")
+    figures: ClassVar[tuple[str, ...]] = (
+        "overall_accuracy",
+        "average_accuracy",
+        "kappa",
+        "macro_f1",
+    )
 
     image: Path | None = common.image()
     lidar: tuple[Path, ...] = common.lidar()

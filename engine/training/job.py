@@ -201,5 +201,7 @@ def _result(job: Train, card: Card) -> Result:
             lines.append(f"{part.capitalize()} ({job.split} split): {shown}.")
     if facts["validation"]:
         lines.append(weakest_classes(facts["validation"]))
+    if facts["not_validated"]:
+        lines.append(f"Not validated: {', '.join(facts['not_validated'])}.")
     result["summary"] = "\n".join([*lines, f"Model:  {job.out}", f"Report: {job.report}"])
     return result

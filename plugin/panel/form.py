@@ -55,7 +55,7 @@ class Form(QWidget):
         self.image = _layers(Qgis.LayerFilter.RasterLayer)
         self.lidar = _layers(Qgis.LayerFilter.RasterLayer)
         self.lidar.setAllowEmptyLayer(True, "none")
-        self.lidar.setLayer(None)
+        self.lidar.setCurrentIndex(0)
         self.labels = _layers(Qgis.LayerFilter.PolygonLayer)
         self.new = _button("New…", "Create a label layer for this image")
         self.listed: list[str] = []
@@ -92,6 +92,12 @@ class Form(QWidget):
         self.status.setTextFormat(Qt.TextFormat.PlainText)
         self.status.setWordWrap(True)
         self.status.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
+        # Room is kept for these, so that no button moves from under the mouse.
+        self.status.setMinimumHeight(4 * self.status.fontMetrics().lineSpacing())
+        self.status.setAlignment(Qt.AlignmentFlag.AlignTop)
+        policy = self.cancel.sizePolicy()
+        policy.setRetainSizeWhenHidden(True)
+        self.cancel.setSizePolicy(policy)
         self._lay_out()
 
     def _lay_out(self) -> None:

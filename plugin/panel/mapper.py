@@ -61,9 +61,8 @@ class Mapper:
         def trained(results: dict[str, Any]) -> None:
             self._trained_on, self.report = state, Path(results["REPORT"])
             share = results["OVERALL_ACCURACY"]
-            self._accuracy = (
-                f"{share:.0%} right on held-out labels." if share else "Too few labels to validate."
-            )
+            self._accuracy = f"{share:.0%} right on held-out labels. " if share else ""
+            self._accuracy += _line_with("Not validated:", results)
             classify()
 
         if state == self._trained_on and model.exists():
@@ -85,7 +84,7 @@ class Mapper:
         layer.setOpacity(0.6)
         add_above(layer, sources["IMAGE"])
         self._view_id = layer.id() if is_view else ""
-        unfamiliar = next(line for line in results["SUMMARY"].splitlines() if "unlike" in line)
+        unfamiliar = _line_with("unlike anything labelled", results)
         self.say(f"{self._accuracy} {unfamiliar}" + ("" if is_view else f" Saved as {path}"))
 
 
@@ -96,6 +95,10 @@ def add_above(layer: QgsMapLayer, below_id: str) -> None:
     project.addMapLayer(layer, node is None)
     if node is not None:
         node.parent().insertLayer(node.parent().children().index(node), layer)
+
+
+def _line_with(words: str, results: dict[str, Any]) -> str:
+    return next((line for line in results["SUMMARY"].splitlines() if words in line), "")
 
 
 def _remove(ids: list[str]) -> None:

@@ -165,11 +165,20 @@ def test_a_folder_that_cannot_be_written_is_found_before_the_work(cube, cube_mod
         assert "%" not in run.stderr
 
 
+def heed_interrupts():
+    """A shell makes its background jobs ignore them."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
 @contextlib.contextmanager
 def at_work(arguments):
     """A run that has reported its first progress."""
     with subprocess.Popen(
-        command(*arguments, "--events"), cwd=ROOT, stdout=subprocess.PIPE, text=True
+        command(*arguments, "--events"),
+        cwd=ROOT,
+        stdout=subprocess.PIPE,
+        text=True,
+        preexec_fn=heed_interrupts,
     ) as run:
         next(line for line in run.stdout if '"progress"' in line)
         yield run

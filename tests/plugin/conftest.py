@@ -56,7 +56,7 @@ class Qgis:
         assert run.returncode == 0, run.stderr[-3000:]
         return json.loads(run.stdout)["results"]
 
-    def script(self, name, given, *, window=False, **variables):
+    def script(self, name, given, **variables):
         """Run a file of inside/ in the QGIS application, and return each check's error."""
         report = self.home / "report.json"
         report.unlink(missing_ok=True)
@@ -67,14 +67,13 @@ class Qgis:
             "--code",
             INSIDE / "start.py",
         ]
-        if window:
-            command = [
-                "xvfb-run",
-                "--auto-servernum",
-                "--server-args=-screen 0 1400x900x24 -nolisten tcp",
-                *command,
-            ]
-            variables["QT_QPA_PLATFORM"] = "xcb"
+        command = [
+            "xvfb-run",
+            "--auto-servernum",
+            "--server-args=-screen 0 1400x900x24 -dpi 96 -nolisten tcp",
+            *command,
+        ]
+        variables["QT_QPA_PLATFORM"] = "xcb"
         task = {"folder": INSIDE, "module": name, "report": report, **given}
         run = self.run(*command, CALLUNA_TEST=json.dumps(task, default=str), **variables)
         assert report.exists(), run.stderr[-3000:]
@@ -112,9 +111,10 @@ def install(plugin_zip, tmp_path_factory):
             archive.extractall(qgis.profile / "python" / "plugins")
         settings = qgis.profile / "QGIS" / "QGIS3.ini"
         settings.parent.mkdir()
-        # The news feed and the plugin repository would make QGIS itself go online.
+        # Fonts, the news feed and the plugin repository would make QGIS itself go online.
         settings.write_text(
             "[PythonPlugins]\ncalluna=true\nMetaSearch=false\ndb_manager=false\ngrassprovider=false\n"
+            "[fonts]\ndownloadMissingFonts=false\n"
             "[app]\nnews-feed\\items\\httpsfeedqgisorg\\disabled=true\n"
             "plugin-manager\\automatically-check-for-updates=false\n"
             "[core]\nNewsFeed\\httpsfeedqgisorg\\disabled=true\n"

@@ -80,7 +80,7 @@ def test_a_day_in_the_real_window(qgis, heath, tmp_path):
         "reference": heath.reference,
     }
     given["screenshots"] = os.environ.get("CALLUNA_SCREENSHOTS")
-    assert_all_passed(qgis.script("day", given, window=True), "day")
+    assert_all_passed(qgis.script("day", given), "day")
 
 
 def test_first_run(newest_qgis, tmp_path):

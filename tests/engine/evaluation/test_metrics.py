@@ -9,6 +9,7 @@ from engine.evaluation.estimators import StratifiedSample, allocate
 from engine.evaluation.metrics import calibration_error, figures, intervals, weakest_classes
 from engine.evaluation.tally import Tally
 from engine.models.judge import Judge
+from engine.tasks.monitoring import Sample
 
 
 @given(st.integers(0, 10**6))
@@ -82,7 +83,7 @@ def test_intervals_hold_the_true_area_in_a_thousand_samples():
     truth = rng.choice(4, 200_000, p=[0.45, 0.3, 0.15, 0.1])
     mapped = np.where(rng.random(len(truth)) < 0.75, truth, rng.integers(4, size=len(truth)))
     areas, members = np.bincount(mapped), [np.flatnonzero(mapped == k) for k in range(4)]
-    counts, held = allocate(areas, 0.05, 0.8, 30), []
+    counts, held = allocate(areas, 0.05, 0.8, Sample.per_class), []
     for _ in range(1000):
         picks = np.concatenate(
             [rng.choice(cells, n) for cells, n in zip(members, counts, strict=True)]

@@ -12,10 +12,11 @@ from hypothesis import strategies as st
 from networks import untrained
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
-from support import sources
+from support import mapped, sources
 
 from engine import api
 from engine.errors import CallunaError
+from engine.geo.vectors import read_legend
 from engine.legend import Legend
 from engine.models.card import Card
 from engine.models.file import Model, load_model, save_model
@@ -109,7 +110,6 @@ def test_cut_off_and_foreign_files_are_refused_and_never_run(cube_model, tmp_pat
 
 @pytest.mark.parametrize("name", NETWORKS)
 def test_models_of_format_1_still_give_their_maps(name, tmp_path):
-    from support import mapped
 
     expected = json.loads((RELEASED / "format-1" / "maps.json").read_text())[name]
     scene = "rgb" if name in ("plantgraphnet", "fast-texture") else "cube"
@@ -130,3 +130,12 @@ def test_info_describes_the_model(trained):
         len(sources(scene)["lidar"]),
     )
     assert "48-band imagery (420 to 990 nm) and 1 LiDAR layer with 1 m pixels" in found["summary"]
+
+
+def test_a_label_layer_and_a_map_of_format_1_open_whole():
+    labels, drawn = RELEASED / "format-1" / "labels.gpkg", RELEASED / "format-1" / "map.tif"
+    assert read_legend(labels)[0] == ("calluna", "Calluna vulgaris", "Heather", "#9b4f96")
+    result = api.assess(map=drawn, reference=labels)
+    assert (result["overall_accuracy"], result["seen_in_training"]) == pytest.approx(
+        (1, 1), abs=0.03
+    )

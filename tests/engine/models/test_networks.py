@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 from networks import CLASSES, made_up_patch, untrained
+from safetensors.torch import save_file
 
 from engine.errors import CallunaError
 from engine.graphs import BUILDERS
@@ -101,7 +102,6 @@ def test_auto_goes_by_the_input(sensor, expected):
 
 
 def test_weights_come_from_a_folder_and_are_never_silently_random(tmp_path):
-    from safetensors.torch import save_file
 
     name = SMALL["backbone"]
     with pytest.raises(CallunaError, match="has no pretrained weights"):

@@ -165,7 +165,7 @@ def test_a_sample_is_stratified_sized_and_blind(stripes, tmp_path):
     assert [stratum["points"] for stratum in result["strata"]] == [
         148,
         74,
-        30,
+        50,
     ]  # of 246 for 80% +- 5
     with rasterio.open(stripes) as drawn:
         assert [

@@ -7,7 +7,7 @@ from qgis import core, utils
 from qgis.core import QgsPointXY, QgsRasterLayer, QgsVectorLayer
 from qgis.PyQt.QtCore import QPoint, QTimer
 from qgis.PyQt.QtTest import QTest
-from qgis.PyQt.QtWidgets import QApplication
+from qgis.PyQt.QtWidgets import QApplication, QDialogButtonBox, QDockWidget, QLineEdit
 from tools import GIVEN, WORK, add, engine_processes, wait_until
 
 WINDOW, CANVAS = utils.iface.mainWindow(), utils.iface.mapCanvas()
@@ -23,7 +23,10 @@ def send(*words):
 
 def click(widget, point=None, button=1):
     place = widget.mapToGlobal(point or widget.rect().center())
-    send("mousemove", place.x(), place.y(), "click", button)
+    send("mousemove", place.x(), place.y())
+    assert widget.isEnabled()
+    assert widget.underMouse()
+    send("click", button)
 
 
 def click_map(point, button=1):
@@ -36,16 +39,25 @@ def focus(window):
 
 
 def answer_dialog(text):
-    def answer():
-        focus(QApplication.activeModalWidget())
-        subprocess.Popen(["xdotool", "key", "ctrl+a", "type", "--delay", "2", f"{text}\n"])
+    """Type into the next dialog that opens."""
 
-    QTimer.singleShot(1200, answer)
+    def answer():
+        dialog = QApplication.activeModalWidget()
+        if dialog is None:
+            QTimer.singleShot(100, answer)
+            return
+        field = dialog.findChild(QLineEdit)
+        field.clear()
+        QTest.keyClicks(field, str(text))
+        dialog.findChild(QDialogButtonBox).accepted.emit()
+
+    QTimer.singleShot(500, answer)
 
 
 def screenshot(name, widget=WINDOW):
     if GIVEN.get("screenshots"):
         wait_until(lambda: not CANVAS.isDrawing())
+        utils.iface.messageBar().clearWidgets()
         QTest.qWait(800)
         widget.grab().save(str(Path(GIVEN["screenshots"], f"{name}.png")))
 
@@ -61,21 +73,26 @@ def listed():
 def finish_job():
     wait_until(lambda: PARTS.panel.jobs.busy, 10)
     wait_until(lambda: not PARTS.panel.jobs.busy, 400)
+    QTest.qWait(300)
     assert "Not done" not in PARTS.panel.form.status.text(), PARTS.panel.form.status.text()
 
 
 def check_a_label_layer_is_created():
-    WINDOW.setGeometry(0, 0, 1400, 900)
+    for name in ("Browser", "Browser2"):
+        WINDOW.findChild(QDockWidget, name).hide()
     image = add(QgsRasterLayer(GIVEN["image"], "Synthetic heath"))
     QTest.qWait(500)
     focus(WINDOW)
     PARTS.actions[0].trigger()
     QTest.qWait(500)
+    WINDOW.setGeometry(0, 0, 1300, 860)
+    utils.iface.messageBar().clearWidgets()
+    QTest.qWait(500)
     CANVAS.setExtent(image.extent())
     CANVAS.refresh()
     answer_dialog(WORK / "my labels.gpkg")
     click(PARTS.panel.form.new)
-    wait_until(lambda: len(listed()) == 10, 30)
+    wait_until(lambda: len(listed()) == 10, 15)
     focus(WINDOW)
     assert PARTS.panel.layer.crs() == image.crs()
 

@@ -1,5 +1,6 @@
 """QGIS runs this at start-up. It runs one module's checks, writes their outcomes, and quits."""
 
+import faulthandler
 import importlib
 import json
 import os
@@ -8,10 +9,12 @@ import traceback
 from pathlib import Path
 
 from qgis.PyQt.QtCore import QTimer
+from qgis.PyQt.QtWidgets import QApplication
 
 given = json.loads(os.environ["CALLUNA_TEST"])
 sys.path.insert(0, given["folder"])
 sys.dont_write_bytecode = True
+faulthandler.dump_traceback_later(500, exit=True, file=2)  # a dialog that nobody answers
 
 
 def run_checks():
@@ -26,6 +29,11 @@ def run_checks():
                 except Exception:
                     raised.append(traceback.format_exc())
                 outcomes[name], raised[:] = "\n".join(raised), []
+                if outcomes[name] and given["module"] == "day":  # each step builds on the last
+                    picture = Path(given["report"]).with_name("failure.png")
+                    QApplication.primaryScreen().grabWindow(0).save(str(picture))
+                    outcomes[name] += f"\nThe screen: {picture}"
+                    break
     except Exception:
         outcomes["import"] = traceback.format_exc()
     Path(given["report"]).write_text(json.dumps(outcomes))
