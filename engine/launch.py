@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import subprocess  # nosec B404: starts this same Python
 import sys
 import tempfile
@@ -54,7 +55,7 @@ def launch(task: Task, devices: int, wanted_device: str) -> Result:
             raise CallunaError(ending["error"]["text"])
         log.seek(0)
         lines = log.read().decode(errors="replace").splitlines()
-    causes = [line.strip() for line in lines if "Error" in line or "Signal" in line]
+    causes = [line.strip() for line in lines if re.search(r"\w+Error: \S|Signal \d+", line)]
     raise CallunaError(
         f"One of the {devices} processes died ({causes[0] if causes else 'no cause given'}). "
         "Check the machine's memory; training goes on from its last epoch with --resume."

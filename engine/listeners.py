@@ -73,4 +73,5 @@ class JsonLines(Listener):
         self.send("error", text=text)
 
     def send(self, event: str, **fields: Any) -> None:
-        print(json.dumps({"event": event, **fields}), flush=True)
+        # One write, as ranks share the pipe.
+        print(json.dumps({"event": event, **fields}) + "\n", end="", flush=True)

@@ -26,7 +26,7 @@ from qgis.core import (
 from qgis.PyQt.QtCore import QMetaType
 
 from ..engine.heath import Entry
-from .process import Cancelled
+from .process import CANCELLED
 
 _ID_FIELD = "calluna_fid"
 
@@ -112,7 +112,7 @@ def _write_features(
     unchecked = Qgis.ProcessingFeatureSourceFlag.SkipGeometryValidityChecks
     for feature in source.getFeatures(QgsFeatureRequest(), unchecked):
         if feedback.isCanceled():
-            raise Cancelled
+            raise QgsProcessingException(CANCELLED)
         copy, geometry = QgsFeature(fields), feature.geometry()
         if QgsWkbTypes.isCurvedType(geometry.wkbType()):
             geometry.convertToStraightSegment()

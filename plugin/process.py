@@ -14,12 +14,8 @@ from pathlib import Path
 
 from qgis.core import QgsProcessingException
 
+CANCELLED = "Cancelled."
 _GRACE_SECONDS = 1.0
-
-
-class Cancelled(QgsProcessingException):
-    def __init__(self) -> None:
-        super().__init__("Cancelled.")
 
 
 class Child:
@@ -70,7 +66,7 @@ class Child:
                 return
             yield line
         self.end()
-        raise Cancelled
+        raise QgsProcessingException(CANCELLED)
 
     def end(self) -> None:
         if self.code is not None:

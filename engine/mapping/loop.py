@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -15,6 +16,8 @@ from ..geo.grid import Box
 from ..geo.patch import UNKNOWN, Patch
 from ..geo.stack import Stack
 from ..models.base import Layout, Network, Scores, core_of, valid_cells
+
+_VALUES_PER_TILE = 16_000_000
 
 
 @dataclass(frozen=True)
@@ -34,8 +37,13 @@ class ScoredTile:
         return np.where(self.valid, self.logits.max(dim=-1).indices.cpu().numpy(), UNKNOWN)
 
 
-def tile_side(layout: Layout, wanted: int | None = None) -> int:
-    return max(1, (wanted or layout.tile) // layout.step) * layout.step
+def tile_side(network: Network, wanted: int | None = None) -> int:
+    """Smaller for many bands, so that a tile takes about the same memory for any sensor."""
+    layout = network.layout
+    side = wanted or min(
+        layout.tile, math.isqrt(_VALUES_PER_TILE // network.sensor.channels) // 64 * 64
+    )
+    return max(1, side // layout.step) * layout.step
 
 
 def score_tiles(

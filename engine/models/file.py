@@ -10,6 +10,8 @@ import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 from torch import nn
+from torch.nn.modules.module import register_module_parameter_registration_hook
+from torch.utils.hooks import RemovableHandle
 
 from ..errors import CallunaError
 from ..limits import MAX_WINDOW
@@ -17,6 +19,8 @@ from .base import Network
 from .card import METADATA_KEY, Card, damaged, read_card
 from .judge import Judge
 from .registry import network_class
+
+_LARGEST_BACKBONE = 400_000_000
 
 
 @dataclass(frozen=True)
@@ -36,6 +40,20 @@ def save_model(model: Model, path: Path) -> None:
     path.write_bytes(save(tensors, {METADATA_KEY: json.dumps(model.card.to_dict())}))
 
 
+def _no_larger_than(stored: int) -> RemovableHandle:
+    """Stop building a network as soon as it has far more weights than the file holds."""
+    # timm builds a whole backbone before it drops the stages that are not used.
+    room = stored + _LARGEST_BACKBONE
+
+    def count(module: nn.Module, name: str, parameter: nn.Parameter) -> None:
+        nonlocal room
+        room -= parameter.numel()
+        if room < 0:
+            raise ValueError("it declares a network far larger than its weights")
+
+    return register_module_parameter_registration_hook(count)
+
+
 def load_model(path: Path, device: torch.device) -> Model:
     """Runs no code from the file and fetches nothing."""
     card = read_card(path)
@@ -46,7 +64,8 @@ def load_model(path: Path, device: torch.device) -> Model:
         if any(isinstance(v, int) and not 0 <= v <= MAX_WINDOW for v in card.config.values()):
             raise ValueError("it declares a size out of range")
         tensors = load_file(path)
-        network = kind(config, card.sensor, len(card.legend))
+        with _no_larger_than(sum(tensor.numel() for tensor in tensors.values())):
+            network = kind(config, card.sensor, len(card.legend))
         judge = Judge(len(tensors["judge.projection"]))
         _weights(network, judge).load_state_dict(tensors)
     except (

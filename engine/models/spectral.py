@@ -50,8 +50,7 @@ class SpectralNetwork(Network):
         self.paper = paper
         self.spectrum = Spectrum(sensor, config.components, published=paper)
         step = 1 if paper else BLOCK
-        tile = int(np.clip((16_000_000 / sensor.channels) ** 0.5 // 64 * 64, 128, 512))
-        self.layout = Layout(window, 1, window // 2, step, tile, window)
+        self.layout = Layout(window, 1, window // 2, step, 512, window)
 
     def add_classifier(self, local: int, whole: int) -> None:
         """For `describe`'s two widths."""

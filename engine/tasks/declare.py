@@ -37,6 +37,7 @@ class Kind(Enum):
 
 INPUTS = (Kind.RASTER, Kind.VECTOR, Kind.LABELS, Kind.FILE, Kind.FOLDER)
 OUTPUTS = (Kind.NEW_RASTER, Kind.NEW_VECTOR, Kind.NEW_FILE, Kind.NEW_FOLDER)
+_ENDINGS = {Kind.NEW_RASTER: [".tif", ".tiff"], Kind.NEW_VECTOR: [".gpkg"]}
 
 
 @dataclass(frozen=True)
@@ -140,6 +141,14 @@ class Task:
                 found = "folder" if path.is_dir() else "file"
                 raise CallunaError(
                     f"{path} is a {found}. Choose another name for {parameter.flag}."
+                )
+            if path.suffix.lower() not in (
+                "",
+                *_ENDINGS.get(parameter.kind, [path.suffix.lower()]),
+            ):
+                raise CallunaError(
+                    f"{path} has the wrong ending. Give {parameter.flag} a name that ends in "
+                    f".{parameter.suffix}."
                 )
             taken[path] = parameter
 

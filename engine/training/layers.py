@@ -75,9 +75,10 @@ class LayerGround(Ground):
     def readings_at(
         self, centres: sampling.Centres, size: int, views: np.random.Generator | None
     ) -> list[Reading]:
+        fitting = 4 * _VALUES_PER_READING // (self.stack.channels * size**2)
         return [
             partial(self._read, near, size, views and views.spawn(1)[0])
-            for near in self._neighbourhoods(centres, _WINDOWS_PER_READING)
+            for near in self._neighbourhoods(centres, min(_WINDOWS_PER_READING, fitting + 1))
         ]
 
     def _neighbourhoods(self, centres: sampling.Centres, most: int) -> list[sampling.Centres]:
@@ -109,7 +110,7 @@ class LayerGround(Ground):
     def judge(self, network: Network, team: Team, stage: str) -> tuple[Tally, Answers]:
         labels, cell = self.labels, network.layout.cell
         tally = Tally.empty(labels.classes, labels.origins, self.class_count)
-        boxes = team.share(labels.boxes(tile_side(network.layout)))
+        boxes = team.share(labels.boxes(tile_side(network)))
         every = max(1, round(self.pixel_counts().sum() / _ANSWERS))
         answers = []
         for tile in filter(None, score_tiles(network, self.stack, boxes, stage)):

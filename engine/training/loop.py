@@ -75,9 +75,6 @@ class Fit:
             pass
         if self.best:
             self.network.load_state_dict(self.best)
-        if self.team.size > 1:  # ranks on a CPU each keep their own batch-norm statistics
-            for buffer in self.network.buffers():
-                torch.distributed.broadcast(buffer, 0)
         self.network.eval()
         return self.curves
 
@@ -109,6 +106,9 @@ class Fit:
                 f"Training diverged in epoch {epoch + 1}: the loss is no longer a number. Lower "
                 "the learning rate, and check the imagery for extreme values."
             )
+        if self.team.size > 1:  # ranks on a CPU each keep their own batch-norm statistics
+            for buffer in self.network.buffers():
+                torch.distributed.broadcast(buffer, 0)
         if self.recipe.keep_lowest_loss and all(loss < (c["loss"] or 0) for c in self.curves):
             self.best = {key: value.clone() for key, value in self.network.state_dict().items()}
         due = (self.recipe.epochs - 1 - epoch) % -(-self.recipe.epochs // _CURVE_POINTS) == 0
@@ -227,5 +227,5 @@ def _replicate(network: Network, team: Team) -> nn.Module:
         return network
     if team.device.type == "cuda":
         nn.SyncBatchNorm.convert_sync_batchnorm(network)
-    # Scalers are the same on every rank, and batch-norm statistics are shared once, at the end.
+    # Scalers are the same on every rank, and batch-norm statistics are shared after each epoch.
     return DistributedDataParallel(network, broadcast_buffers=False, gradient_as_bucket_view=True)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import shapely
 
+from ..geo.grid import Box
 from ..geo.labels import Labels
 
 
@@ -61,14 +62,21 @@ def lattice(labels: Labels, step: int) -> Centres:
     """Every `step`th pixel inside the labels, and one for each shape that those miss."""
     found = [np.empty((0, 3), int)]
     for index, shape in enumerate(labels.shapes):
-        left, top, right, bottom = (np.array(shape.bounds) // step).astype(int)
-        rows, columns = np.mgrid[top : bottom + 1, left : right + 1] * step + step // 2
-        inside = shapely.intersects_xy(shape, columns + 0.5, rows + 0.5)
-        if inside.any():
-            rows, columns = rows[inside], columns[inside]
-        else:
-            columns, rows = shapely.get_coordinates(shape.point_on_surface()).astype(int).T
-        found.append(np.column_stack([rows, columns, np.full(len(rows), index)]))
+        count = len(found)
+        # In tiles, as a long thin shape has a vast box around it.
+        for tile in Box.around(shape).in_cells(step).tiles(512):
+            if min(tile.shape) < 64 or shape.intersects(tile.in_pixels(step).polygon):
+                rows, columns = np.mgrid[tile.slices] * step + step // 2
+                inside = shapely.intersects_xy(shape, columns + 0.5, rows + 0.5)
+                if inside.any():
+                    found.append(
+                        np.column_stack(
+                            [rows[inside], columns[inside], np.full(inside.sum(), index)]
+                        )
+                    )
+        if len(found) == count:
+            column, row = shapely.get_coordinates(shape.point_on_surface()).astype(int)[0]
+            found.append(np.array([[row, column, index]]))
     return distinct(Centres(*np.concatenate(found).T))
 
 

@@ -19,7 +19,7 @@ from qgis.core import QgsProcessingException, QgsProcessingFeedback
 
 from .. import ROOT
 from ..environment import child_environment, proxy_variables
-from ..process import Cancelled, Child
+from ..process import Child
 from .places import LOCK, Installation, lock_digest, qgis_python
 
 PYTHONS = ">=3.11,<3.14"
@@ -68,9 +68,9 @@ class Installer:
         else:
             try:
                 self._uv(uv, *install, "--torch-backend", build)
-            except Cancelled:
-                raise
             except QgsProcessingException:
+                if self.feedback.isCanceled():
+                    raise
                 # Networks that allow only a package mirror cannot reach PyTorch's own index.
                 self.feedback.pushWarning(
                     "That build of torch could not be had; taking the standard one."

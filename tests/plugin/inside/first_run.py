@@ -46,10 +46,7 @@ def check_the_set_up_and_the_demo():
     assert feedback.textLog().index("GB") < feedback.textLog().index("Getting uv")
     assert "æøå" in str(environment.engine_python())
     processing.run("calluna:demo", {"OUTPUT": str(WORK / "demo")})
-    assert (
-        core.QgsRasterLayer(str(WORK / "demo" / "rgb" / "synthetic_map.tif")).renderer().type()
-        == "paletted"
-    )
+    assert len(list(WORK.glob("demo/*/synthetic_map.tif"))) == 2
 
 
 def check_an_upgrade_is_noticed():

@@ -34,6 +34,7 @@ def refused(cause):
     else:
         message = "it was not refused"
     assert cause in message, message
+    assert "Traceback" not in message, message
 
 
 def engine_processes():
