@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 import numpy as np
 from sklearn.ensemble import RandomForestClassifier
 
@@ -10,12 +12,13 @@ from .metrics import from_labels
 Pixels = tuple[np.ndarray, np.ndarray]  # values [n, bands] and classes [n]
 
 
-def forest_figures(training: Pixels, held_out: Pixels, seed: int) -> dict[str, float] | None:
-    values, truth = held_out
-    if not len(truth):
-        return None
-    # Each tree's draw is capped, so that the yardstick costs seconds even on a cube.
-    forest = RandomForestClassifier(
-        100, max_samples=min(len(training[1]), 4000), n_jobs=-1, random_state=seed
-    )
-    return from_labels(truth, forest.fit(*training).predict(values))
+def forest_figures(folds: Iterable[tuple[Pixels, Pixels]], seed: int) -> dict[str, float] | None:
+    """Pooled over pairs of training and held-out pixels."""
+    answers = []
+    for training, (values, truth) in folds:
+        if len(truth):
+            # Each tree's draw is capped, so that the yardstick costs seconds even on a cube.
+            drawn = min(len(training[1]), 4000)
+            forest = RandomForestClassifier(100, max_samples=drawn, n_jobs=-1, random_state=seed)
+            answers.append(np.stack([truth, forest.fit(*training).predict(values)]))
+    return from_labels(*np.hstack(answers)) if answers else None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,6 +20,14 @@ class Tally:
     @classmethod
     def empty(cls, classes: np.ndarray, groups: np.ndarray, class_count: int) -> Tally:
         return cls(np.zeros((len(classes), class_count + 1), np.int64), classes, groups)
+
+    @classmethod
+    def join(cls, parts: Sequence[Tally]) -> Tally:
+        return cls(
+            *map(
+                np.concatenate, zip(*((p.counts, p.classes, p.groups) for p in parts), strict=True)
+            )
+        )
 
     def add(self, units: np.ndarray, mapped: np.ndarray) -> None:
         """Count one for each pair. A mapped class of UNKNOWN (-1) lands in the last column."""

@@ -19,6 +19,7 @@ class Patch:
     valid: np.ndarray  # [rows, columns]
     classes: np.ndarray | None = None  # [rows, columns], for training: a class index or UNKNOWN
     label: int = UNKNOWN  # for training: the class that this patch was drawn for
+    place: tuple[int, int] = (0, 0)  # for training: the row and column that it was drawn at
 
     @property
     def box(self) -> Box:

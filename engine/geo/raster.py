@@ -200,45 +200,58 @@ class Raster:
                 valid = np.ones(box.shape, bool)
             if not valid.any():
                 return None
-            values = source.read(self.indexes, window=box.window, out_dtype=self.dtype)
-        valid &= ~self._blank(values)
+            stored = source.read(self.indexes, window=box.window, out_dtype=self._stored_dtype)
+        # Gaps are found before the values are widened to float32: a cube makes each pass costly.
+        gaps = self._gaps(stored)
+        valid &= ~self._blank(stored)
+        if gaps is not None:
+            valid &= ~gaps.all(axis=0)
+        if not valid.all():
+            np.copyto(stored, 0, where=~valid)
+        values = stored.astype(self.dtype, copy=False)
         if self.calibrated:
             values *= self.gains[:, None, None]
-            values += self.offsets[:, None, None]
-        if not valid.all():
-            np.copyto(values, 0, where=~valid)
+            values += self.offsets[:, None, None] * valid
+        if gaps is not None and (gaps.any(axis=0) & valid).any():
+            values[gaps & valid] = np.nan
         return values, valid
 
-    def _blank(self, values: np.ndarray) -> np.ndarray:
-        """Find the pixels where no band has data, and turn gaps in single bands into NaN."""
+    @cached_property
+    def _stored_dtype(self) -> np.dtype:
+        return np.result_type(*set(self.dataset.dtypes))
+
+    @cached_property
+    def _nodata_is_a_value_too(self) -> bool:
+        """In a photo, 0 or 255 in one band is just a dark or bright pixel."""
+        return self._is_image and (self.dataset.nodata == 0 or self._stored_dtype.kind == "u")
+
+    def _blank(self, stored: np.ndarray) -> np.ndarray:
+        """The pixels at which every band has the fill value of a photo."""
         nodata = self.dataset.nodata
-        blank = np.zeros(values.shape[1:], bool)
-        # In a photo 0 or 255 in one band is just a dark or bright pixel.
-        also_a_value = self._is_image and (nodata == 0 or self.dataset.dtypes[0][0] == "u")
-        if nodata is not None and also_a_value:
-            blank = (values == nodata).all(axis=0)
-        elif nodata is None and self._is_image and self.count >= 3 and not self._declares_gaps:
-            blank = values[0] == 0
-            if blank.any():
-                blank &= ~values.any(axis=0)
-            if self.dtype is np.uint8 and blank.any():  # a black border, but not specks of shadow
+        undeclared = (
+            nodata is None and self._is_image and self.count >= 3 and not self._declares_gaps
+        )
+        if not undeclared and (nodata is None or not self._nodata_is_a_value_too):
+            return np.zeros(stored.shape[1:], bool)
+        blank = stored[0] == (nodata or 0)
+        if blank.any():
+            blank &= (stored == (nodata or 0)).all(axis=0)
+            if undeclared and self.dtype is np.uint8:  # a black border, but not specks of shadow
                 kernel = np.ones((7, 7), np.uint8)
                 blank = cv2.morphologyEx(blank.view(np.uint8), cv2.MORPH_OPEN, kernel) > 0
-        if self.dtype is np.float32 and self._may_have_gaps(values):
-            gaps = ~((values > _LOWEST_MEASURED) & (values < 1e30))
-            if nodata is not None and not also_a_value and _LOWEST_MEASURED < nodata < 1e30:
-                gaps |= values == np.float32(nodata)
-            if gaps.any():
-                np.copyto(values, np.nan, where=gaps)
-                blank |= gaps.all(axis=0)
         return blank
 
-    def _may_have_gaps(self, values: np.ndarray) -> bool:
-        """Two quick passes spare most tiles the slower search. NaN fails both tests."""
-        low, high, nodata = values.min(), values.max(), self.dataset.nodata
-        return not (low > _LOWEST_MEASURED and high < 1e30) or (
-            nodata is not None and low <= nodata <= high
-        )
+    def _gaps(self, stored: np.ndarray) -> np.ndarray | None:
+        """Which single values are missing; None if the type of the file allows none."""
+        gaps = None
+        if stored.dtype.kind == "f":
+            gaps = ~((stored > _LOWEST_MEASURED) & (stored < 1e30))
+        elif stored.dtype.kind == "i":
+            gaps = stored <= _LOWEST_MEASURED
+        nodata = self.dataset.nodata
+        if nodata is None or self._nodata_is_a_value_too or not _LOWEST_MEASURED < nodata < 1e30:
+            return gaps
+        return (stored == nodata) if gaps is None else gaps | (stored == nodata)
 
     @property
     def _declares_gaps(self) -> bool:

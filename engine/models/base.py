@@ -24,6 +24,7 @@ class Example(NamedTuple):
     inputs: dict[str, Any]
     target: np.ndarray  # [rows, columns] of class indexes or UNKNOWN; 1 x 1 for a whole window
     label: int  # the class that it was drawn for
+    place: tuple[int, int] = (0, 0)
 
 
 class Scores(NamedTuple):
@@ -67,6 +68,7 @@ class Recipe:
     balance: float = 0.0  # 1 gives each class the same weight in the loss, 0 each label
     smoothing: float = 0.0
     keep_lowest_loss: bool = False  # keep the epoch with the lowest training loss, not the last
+    folds: int = 1  # for a network that `fit_features` alone fits to its classes, and so cheaply
     refit_inputs: bool = False  # the final fit learns its scalers anew and encodes everything again
 
 

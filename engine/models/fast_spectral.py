@@ -47,7 +47,7 @@ class FastSpectral(SpectralNetwork):
 
     @classmethod
     def configure(cls, survey: Survey) -> Config:
-        return Config(30, 48)
+        return Config(50, 48)
 
     def describe(self, spectra: Tensor, lidar: Tensor) -> tuple[Tensor, Tensor]:
         features = self.stem(torch.cat([spectra, lidar], dim=1))

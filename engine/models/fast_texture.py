@@ -74,6 +74,7 @@ class FastTexture(Network):
             0.02,
             windows=windows,
             views=True,
+            folds=5,
             epoch_size=int(np.clip(windows / 25, 100, 320)),
         )
 

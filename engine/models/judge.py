@@ -57,10 +57,10 @@ class Judge(nn.Module):
         )
         others = features[order[REFERENCES:]].float()
         if len(others):  # stands until validation gives a better one
-            self.set_threshold(others)
+            self.set_threshold(self.distances(others))
 
-    def set_threshold(self, features: Tensor) -> None:
-        low, high = self._index(features).quantile(features.new_tensor([0.25, 0.75]))
+    def set_threshold(self, distances: Tensor) -> None:
+        low, high = distances.quantile(distances.new_tensor([0.25, 0.75]))
         self.threshold.copy_((high + 1.5 * (high - low)).clamp(min=1e-6))
 
     def calibrate(self, logits: Tensor, classes: Tensor) -> None:
@@ -87,9 +87,9 @@ class Judge(nn.Module):
         return torch.cat([scaled / radius, 0.6 * radius.log()], dim=1)
 
     def unfamiliarity(self, features: Tensor) -> Tensor:
-        return self._index(features) / self.threshold
+        return self.distances(features) / self.threshold
 
-    def _index(self, features: Tensor) -> Tensor:
+    def distances(self, features: Tensor) -> Tensor:
         lengths = self.references.square().sum(1)
         nearest = [
             torch.addmm(lengths, part, self.references.T, alpha=-2).amin(1) + part.square().sum(1)

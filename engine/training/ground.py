@@ -24,7 +24,7 @@ Reading = Callable[[], list[Patch]]  # reads a few windows; ranks share a list o
 
 
 class Answers(NamedTuple):
-    """What a network said at an even sample of labelled pixels."""
+    """What a network said at a sample of labelled pixels."""
 
     logits: Tensor  # [n, classes]
     features: Tensor  # [n, width]
@@ -54,6 +54,10 @@ class Ground(ABC):
     ) -> list[Reading]:
         """Plan the reading of training windows, about `quotas[k]` of class k."""
 
+    def holds(self, places: np.ndarray) -> np.ndarray:
+        """Which of these (row, column) places lie on it. Only folds are asked."""
+        raise NotImplementedError
+
     @abstractmethod
     def thinned(self, most: int, rng: np.random.Generator) -> Ground:
         """At most this many of its shapes or chips."""
@@ -71,6 +75,7 @@ class Split:
     rest: Ground | None  # all but training and test, for the final fit; None if there is no refit
     method: str  # a sentence for the report
     outlines: dict[str, Any]  # for the report's picture: each part's shapes, or its chips by class
+    folds: Sequence[tuple[Ground, Ground]] = ()  # further pairs of training and validation
 
 
 class Source(ABC):

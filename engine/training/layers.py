@@ -69,6 +69,11 @@ class LayerGround(Ground):
             centres = centres if recipe.views else sampling.distinct(centres)
         return self.readings_at(centres, layout.sample, rng if recipe.views else None)
 
+    def holds(self, places: np.ndarray) -> np.ndarray:
+        held = np.zeros(len(places), bool)
+        held[self.labels.tree.query(shapely.points(places[:, ::-1] + 0.5), "intersects")[0]] = True
+        return held
+
     def thinned(self, most: int, rng: np.random.Generator) -> Ground:
         return replace(self, labels=self.labels[np.sort(rng.permutation(len(self.labels))[:most])])
 
@@ -104,20 +109,24 @@ class LayerGround(Ground):
             if patch.valid[row - box.top, column - box.left]:
                 window = patch.crop(window_at(row, column, side).within(box))
                 window = replace(window, label=int(self.labels.classes[owner]))
-                windows.append(window if rng is None else random_view(window, size, rng))
+                window = window if rng is None else random_view(window, size, rng)
+                windows.append(replace(window, place=(row, column)))
         return windows
 
     def judge(self, network: Network, team: Team, stage: str) -> tuple[Tally, Answers]:
         labels, cell = self.labels, network.layout.cell
         tally = Tally.empty(labels.classes, labels.origins, self.class_count)
         boxes = team.share(labels.boxes(tile_side(network)))
-        every = max(1, round(self.pixel_counts().sum() / _ANSWERS))
+        # A polygon's pixels err together, so it gets answers by the root of its area. Otherwise
+        # one large, odd stand would set the calibration of the whole map.
+        roots = np.sqrt(shapely.area(labels.shapes))
+        chances = _ANSWERS / roots.sum() / roots if len(labels) else roots
         answers = []
         for tile in filter(None, score_tiles(network, self.stack, boxes, stage)):
             shapes = tally.add_cells(labels, tile.cells, tile.classes, cell)
             labelled = np.flatnonzero(shapes >= 0)
             rng = np.random.default_rng(tile.cells)
-            picks = rng.choice(labelled, -(-len(labelled) // every), replace=False)
+            picks = labelled[rng.random(len(labelled)) < chances[shapes.ravel()[labelled]]]
             rows, columns = np.array(np.unravel_index(picks, shapes.shape)) // cell
             mapped = tile.valid[rows, columns]
             rows, columns = rows[mapped], columns[mapped]
@@ -172,20 +181,39 @@ class LayerSource(Source):
         )
         pairs = training.tree.query(labels.shapes, "intersects")
         rest = labels.reshaped(subtract(labels.shapes, training.shapes, pairs))
+        folds, judged = [], validation.origins
+        for _ in range(recipe.folds - 1):
+            fresh = replace(
+                labels, independent=labels.independent & ~np.isin(labels.origins, judged)
+            )
+            kept, held = splits.split_spatially(fresh, len(self.legend), 1 - train_share, gap, rng)
+            if len(held):
+                folds.append((self.ground(kept), self.ground(held)))
+                judged = np.append(judged, held.origins)
         size = self.sensor.pixel_size
         distance = f"{gap * min(size):.3g} m" if size else f"{gap} pixels"
+        method = (
+            f"Whole polygons, or blocks of them, were held out at least {distance} from any "
+            "training label, so that no training window touches a validation window."
+        )
+        if folds:
+            method += (
+                f" This was done {len(folds) + 1} times with different polygons, refitting all "
+                "that knows the classes each time, and the results were pooled."
+            )
+        outlines = {
+            "Left out as a gap": rest.shapes,
+            "Training": training.shapes,
+            "Validation": validation.shapes,
+        }
         return Split(
             self.ground(training),
             self.ground(validation),
             None,
             self.ground(rest),
-            f"Whole polygons, or blocks of them, were held out at least {distance} from any "
-            "training label, so that no training window touches a validation window.",
-            {
-                "Left out as a gap": rest.shapes,
-                "Training": training.shapes,
-                "Validation": validation.shapes,
-            },
+            method,
+            outlines,
+            folds,
         )
 
     def _split_randomly(self, cell: int, train_share: float, rng: np.random.Generator) -> Split:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from itertools import compress
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -13,8 +14,9 @@ import torch
 from .. import progress
 from ..background import prefetch
 from ..errors import CallunaError, listing
-from ..evaluation.forest import forest_figures
+from ..evaluation.forest import Pixels, forest_figures
 from ..evaluation.metrics import calibration_error, summarise
+from ..evaluation.tally import Tally
 from ..geo.patch import UNKNOWN
 from ..models.base import Example, Network, Recipe
 from ..models.judge import Judge
@@ -26,9 +28,22 @@ from .sampling import class_quotas
 
 _SCALER_PIXELS = 20_000
 _CURVE_WINDOWS = 600
-_REMEMBERED = 2500
+_REMEMBERED = 1500
 # A longer schedule must cut the error to this share. A smaller gain on a few polygons is chance.
 _CLEAR_GAIN = 0.85
+
+
+class Check(NamedTuple):
+    """How one fit did on its held-out ground."""
+
+    tally: Tally
+    answers: Answers
+    distances: torch.Tensor  # of the answers, from the ground that this fit knew
+
+    @property
+    def error(self) -> float:
+        confusion = self.tally.confusion
+        return float(1 - confusion.trace() / confusion.sum()) if confusion.any() else 0.0
 
 
 @dataclass
@@ -60,70 +75,112 @@ class Learner:
 
     def learn(self, untrained: Network, *, refit: bool = True) -> Outcome:
         """Validate a first fit; then, if the split allows, fit the same way on all but test."""
-        split = self.split
+        split, figures = self.split, {}
         pixels = self.training_pixels()
         untrained.fit_inputs(*pixels)
-        with progress.span(0, 0.4):
+        with progress.span(0, 0.25):
             examples = self.encode(untrained, split.training, "Preparing training windows")
-            self._require_every_class(
-                np.bincount([e.label for e in examples], None, len(self.source.legend))
-            )
-        with progress.span(0.4, 0.45):
+        self._require_every_class(
+            np.bincount([e.label for e in examples], None, len(self.source.legend))
+        )
+        with progress.span(0.25, 0.28):
             watched = self.encode(
                 untrained, split.validation, "Preparing validation windows", _CURVE_WINDOWS
             )
-        with progress.span(0.45, 0.7):
-            outcome, validation = self._choose_schedule(untrained, examples, watched)
-        figures = {"validation": validation}
-        if figures["validation"]:
-            held_out = split.validation.pixels(_SCALER_PIXELS, self.rng)
-            figures["forest"] = forest_figures(pixels, held_out, self.seed)
+        with progress.span(0.28, 0.58):
+            first, check = self._choose_schedule(untrained, examples, watched)
+        outcome, checks = first, [check]
         if refit and split.rest and split.rest.pixel_counts().any():
-            outcome = self._refit(untrained, examples, pixels, split.rest, outcome)
+            with progress.span(0.58, 0.65):
+                self._add_rest(untrained, examples, pixels, split.rest)
+            with progress.span(0.65, 0.75):
+                checks += self._check_other_folds(first.network, examples)
+            with progress.span(0.75, 0.95):
+                final = self.fit(untrained, examples, len(first.curves), None)
+            outcome = replace(final, curves=first.curves, refitted=True)
+        # The final fit has seen all labels, so it takes its calibration from the held-out ones.
+        answers = Answers.join([check.answers for check in checks if len(check.distances)])
+        if len(answers.classes):
+            outcome.judge.calibrate(answers.logits, answers.classes)
+            outcome.judge.set_threshold(torch.cat([check.distances for check in checks]))
+        figures["validation"] = self._figures(
+            Tally.join([c.tally for c in checks]), answers, outcome.judge
+        )
+        figures["forest"] = forest_figures(self._forest_folds(pixels, len(checks) - 1), self.seed)
         if split.test:
             with progress.span(0.95, 1):
-                tally, answers = split.test.judge(outcome.network, self.team, "Testing")
-            figures["test"] = _with_calibration(
-                summarise(tally, self.source.legend.names), outcome.judge, answers
-            )
-        outcome.figures = figures
-        return outcome
+                figures["test"] = self._figures(
+                    *split.test.judge(outcome.network, self.team, "Testing"), outcome.judge
+                )
+        return replace(outcome, figures=figures)
 
     def _choose_schedule(
         self, untrained: Network, examples: list[Example], watched: Sequence[Example]
-    ) -> tuple[Outcome, dict[str, Any] | None]:
+    ) -> tuple[Outcome, Check]:
         """Fit with each of the recipe's schedules until one is not clearly better than the last."""
         schedules = (self.recipe.epochs, *self.recipe.longer)
         if not watched:  # nothing to choose by
             schedules = (schedules[len(schedules) // 2],)
-        tried: list[tuple[Outcome, dict[str, Any] | None]] = []
+        tried: list[tuple[Outcome, Check]] = []
         for turn, epochs in enumerate(schedules):
             start, end = (sum(schedules[:n]) / sum(schedules) for n in (turn, turn + 1))
             with progress.span(start, end):
                 with progress.span(0, 0.7):
                     outcome = self.fit(copy.deepcopy(untrained), examples, epochs, watched)
                 with progress.span(0.7, 1):
-                    figures = self._validate(outcome)
-            if tried and _error(figures) > _CLEAR_GAIN * _error(tried[-1][1]):
+                    check = self._check(outcome.network, outcome.judge, self.split.validation)
+            if tried and check.error > _CLEAR_GAIN * tried[-1][1].error:
                 break
-            tried.append((outcome, figures))
-            if _error(figures) < 0.003:
+            tried.append((outcome, check))
+            if check.error < 0.003:
                 break
         return tried[-1]
+
+    def _check(self, network: Network, judge: Judge, ground: Ground) -> Check:
+        tally, answers = ground.judge(network, self.team, "Validating")
+        return Check(
+            tally,
+            answers,
+            judge.distances(answers.features) if len(answers.classes) else torch.empty(0),
+        )
+
+    def _check_other_folds(self, network: Network, examples: list[Example]) -> list[Check]:
+        """One split's figure can hang on a single stand, so use more where a fit costs little."""
+        places, checks = np.array([example.place for example in examples]), []
+        for training, validation in progress.track(
+            self.split.folds, "Validating on other folds", len(self.split.folds)
+        ):
+            own = list(compress(examples, training.holds(places)))
+            if len({example.label for example in own}) == len(self.source.legend):
+                network.fit_features(own)
+                with progress.listening(progress.Listener()):
+                    checks.append(self._check(network, self._remember(network, own), validation))
+        return checks
+
+    def _forest_folds(self, pixels: Pixels, others: int) -> Iterator[tuple[Pixels, Pixels]]:
+        count = _SCALER_PIXELS // (1 + others)
+        if self.split.validation.pixel_counts().any():
+            yield pixels, self.split.validation.pixels(count, self.rng)
+        for training, validation in self.split.folds[:others]:
+            yield training.pixels(count, self.rng), validation.pixels(count, self.rng)
+
+    def _figures(self, tally: Tally, answers: Answers, judge: Judge) -> dict[str, Any] | None:
+        figures = summarise(tally, self.source.legend.names)
+        if figures and len(answers.classes):
+            confidence, mapped = judge.probabilities(answers.logits).max(dim=1)
+            right = (mapped == answers.classes).numpy()
+            figures["calibration_error"] = calibration_error(confidence.numpy(), right)
+        return figures
 
     def training_pixels(self) -> tuple[np.ndarray, np.ndarray]:
         pixels = self.split.training.pixels(_SCALER_PIXELS, self.rng)
         self._require_every_class(np.bincount(pixels[1], None, len(self.source.legend)))
         return pixels
 
-    def _refit(
-        self,
-        network: Network,
-        examples: list[Example],
-        pixels: tuple[np.ndarray, np.ndarray],
-        rest: Ground,
-        first: Outcome,
-    ) -> Outcome:
+    def _add_rest(
+        self, network: Network, examples: list[Example], pixels: Pixels, rest: Ground
+    ) -> None:
+        """Extend the examples to all the ground that the final fit learns from."""
         if self.recipe.refit_inputs:
             share = rest.pixel_counts().sum() / self.split.training.pixel_counts().sum()
             more = rest.pixels(
@@ -131,16 +188,10 @@ class Learner:
             )
             network.fit_inputs(*(np.concatenate(pair) for pair in zip(pixels, more, strict=True)))
             examples.clear()
-            with progress.span(0.7, 0.72):
+            with progress.span(0, 0.3):
                 examples += self.encode(network, self.split.training, "Preparing training windows")
-        with progress.span(0.72, 0.8):
+        with progress.span(0.3, 1):
             examples += self.encode(network, rest, "Preparing the other labels")
-        with progress.span(0.8, 0.95):
-            final = self.fit(network, examples, len(first.curves), None)
-        # The final fit has seen all labels, so only the first could be calibrated.
-        final.judge.temperature.copy_(first.judge.temperature)
-        final.judge.threshold.copy_(first.judge.threshold)
-        return replace(final, curves=first.curves, refitted=True)
 
     def encode(
         self, network: Network, ground: Ground, stage: str, most: int | None = None
@@ -157,7 +208,9 @@ class Learner:
         windows = prefetch(lambda read: read(), readings)
         network.eval()
         encoded = [
-            network.encode(part) if part else []
+            [e._replace(place=w.place) for e, w in zip(network.encode(part), part, strict=True)]
+            if part
+            else []
             for part in progress.track(windows, stage, len(readings))
         ]
         return [example for part in self.team.join(encoded) for example in part]
@@ -200,13 +253,6 @@ class Learner:
         judge.remember(features, classes.long(), rng)
         return judge
 
-    def _validate(self, outcome: Outcome) -> dict[str, Any] | None:
-        tally, answers = self.split.validation.judge(outcome.network, self.team, "Validating")
-        if len(answers.classes):
-            outcome.judge.calibrate(answers.logits, answers.classes)
-            outcome.judge.set_threshold(answers.features)
-        return _with_calibration(summarise(tally, self.source.legend.names), outcome.judge, answers)
-
     def _require_every_class(self, amounts: np.ndarray) -> None:
         missing = [name for name, n in zip(self.source.legend.names, amounts, strict=True) if not n]
         if missing:
@@ -214,17 +260,3 @@ class Learner:
                 f"There is nothing to learn {listing(missing)} from: the training labels lie where "
                 "the imagery has no data, or are all set aside for testing. Move or remove them."
             )
-
-
-def _error(figures: dict[str, Any] | None) -> float:
-    return 1 - figures["overall_accuracy"] if figures else 0.0
-
-
-def _with_calibration(
-    figures: dict[str, Any] | None, judge: Judge, answers: Answers
-) -> dict[str, Any] | None:
-    if figures and len(answers.classes):
-        confidence, mapped = judge.probabilities(answers.logits).max(dim=1)
-        right = (mapped == answers.classes).numpy()
-        figures["calibration_error"] = calibration_error(confidence.numpy(), right)
-    return figures
