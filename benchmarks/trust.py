@@ -78,7 +78,8 @@ def unfamiliar(data: Path, work: Path) -> None:
         api.train(image=data / "vust/ortho.tif", labels=labels, model="fast", epochs=1, out=model)
         cells = at_test_cells(data, model, work)
         scores.append(roc_auc_score(cells["true"] == name, cells["unfamiliar"]))
-        click.echo(f"{name}: {scores[-1]:.3f}")
+        flagged = (cells["unfamiliar"][cells["true"] == name] > 1).mean()
+        click.echo(f"{name}: AUROC {scores[-1]:.3f}; {flagged:.0%} of it scores above 1")
     click.echo(f"Mean AUROC {np.mean(scores):.3f}")
 
 

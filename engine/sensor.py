@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+COARSE_METRES = 0.4
+
 
 @dataclass(frozen=True)
 class Sensor:
@@ -18,6 +20,7 @@ class Sensor:
     lidar_relative: tuple[bool, ...] = ()  # which LiDAR bands have the local ground taken off
     lidar_top: tuple[float, ...] = ()
     flight_date: str | None = None
+    coarse: bool = False  # for imagery without a CRS: its own units suggest pixels of 40 cm or more
 
     @property
     def channels(self) -> int:
@@ -26,5 +29,5 @@ class Sensor:
     @property
     def shows_texture(self) -> bool:
         """Whether plants span enough pixels for a network pretrained on photos to help."""
-        fine = self.pixel_size is None or max(self.pixel_size) < 0.4
+        fine = max(self.pixel_size) < COARSE_METRES if self.pixel_size else not self.coarse
         return 1 <= self.bands <= 16 and fine

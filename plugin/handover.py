@@ -63,7 +63,15 @@ class Handover:
         if layer.crs().isValid() and layer.crs() != provider.crs():
             known = layer.crs().authid().startswith("EPSG")
             changes.append(f"a_srs={layer.crs().authid() if known else layer.crs().toWkt()}")
-        changes += [f"a_nodata={values.min()}" for values in provider.userNoDataValues(1)[:1]]
+        extra = {end for span in provider.userNoDataValues(1) for end in (span.min(), span.max())}
+        if extra and provider.sourceHasNoDataValue(1) and provider.useSourceNoDataValue(1):
+            extra.add(provider.sourceNoDataValue(1))
+        if len(extra) > 1:
+            raise QgsProcessingException(
+                f"The layer '{layer.name()}' has several nodata values, and Calluna takes one. "
+                "Export it as a GeoTIFF with an alpha band or a single nodata value."
+            )
+        changes += [f"a_nodata={value}" for value in extra]
         if not changes and os.path.exists(layer.source()):
             return Path(layer.source())
         link = self._new_path(layer.name(), ".gdal")

@@ -13,7 +13,7 @@ import shapely
 from .. import progress
 from ..errors import CallunaError
 from ..geo.grid import Grid
-from ..geo.label_files import place, read_drawn
+from ..geo.label_files import SUGGESTED, place, read_drawn
 from ..geo.labels import Labels
 from ..geo.patch import Patch, window_at
 from ..geo.stack import open_stack
@@ -70,6 +70,7 @@ def cut_chips(job: Chips, folder: Path) -> int:
                         y,
                         row,
                         column,
+                        "" if labels.independent[owner] else SUGGESTED,
                     ]
                 )
     if not rows:
@@ -77,7 +78,9 @@ def cut_chips(job: Chips, folder: Path) -> int:
             f"The labels of {job.labels} lie where {job.image} has no data. Check their CRS."
         )
     write_table(
-        folder / INDEX, ["path", "class", "group", "feature", "x", "y", "row", "column"], rows
+        folder / INDEX,
+        ["path", "class", "group", "feature", "x", "y", "row", "column", "split"],
+        rows,
     )
     return len(rows)
 

@@ -69,7 +69,7 @@ def _copy_chips(chips: ChipList, folder: Path) -> None:
         (folder / path).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(chips.folder / path, folder / path)
     if chips.groups is not None:
-        splits = np.where(chips.is_test, "test", "").tolist()
+        splits = chips.splits.tolist()
         rows = zip(
             map(Path.as_posix, paths), chips.names, chips.groups.tolist(), splits, strict=True
         )

@@ -12,6 +12,7 @@ from ..errors import CallunaError, listing
 from ..geo.grid import Grid
 from ..geo.labels import Labels
 from ..geo.maps import ClassMap
+from ..tables import fold
 from .footprint import FOOTPRINT_TAG, footprint_shapes
 
 
@@ -29,7 +30,18 @@ def match_classes(
     names = [*mapped.legend.names, *extra]
     indexes = [names.index(n) if i is None else i for n, i in zip(reference, found, strict=True)]
     note = f"The map has no class {listing(extra)}, so that reference ground counts as wrong."
-    return names, np.array(indexes), [note] if extra else []
+    notes = [note] if extra else []
+    by_code = [
+        f"{name} as {names[i]}"
+        for name, i in zip(reference, indexes, strict=True)
+        if fold(name) != fold(names[i])
+    ]
+    if by_code:
+        notes.append(
+            f"Reference codes were read by the map's legend: {', '.join(by_code)}. Check that "
+            "they agree."
+        )
+    return names, np.array(indexes), notes
 
 
 def share_seen_in_training(labels: Labels, mapped: ClassMap, pixels: Grid) -> float | None:

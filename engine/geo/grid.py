@@ -15,6 +15,8 @@ from affine import Affine
 from rasterio.crs import CRS
 from rasterio.windows import Window
 
+from ..errors import CallunaError
+
 GEOD = pyproj.Geod(ellps="WGS84")
 
 
@@ -158,5 +160,11 @@ def reproject(shapes: np.ndarray, source: CRS | str | None, target: CRS | str | 
     """Shapes without a CRS on either side are taken to be in the right one already."""
     if source is None or target is None or source == target:
         return shapes
-    transformer = pyproj.Transformer.from_crs(source, target, always_xy=True)
+    try:
+        transformer = pyproj.Transformer.from_crs(source, target, always_xy=True)
+    except pyproj.exceptions.ProjError as error:
+        raise CallunaError(
+            f"The layers' CRSs cannot be converted into each other ({error}). Reproject one of "
+            "them."
+        ) from error
     return shapely.transform(shapes, transformer.transform, interleaved=False)

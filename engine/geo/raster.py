@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import math
+import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
 import cv2
 import numpy as np
 import rasterio
+import rasterio.shutil
 from affine import Affine
 from rasterio.crs import CRS
 from rasterio.enums import ColorInterp, MaskFlags, Resampling
 from rasterio.errors import NotGeoreferencedWarning, RasterioError
-from rasterio.io import DatasetReader
+from rasterio.io import DatasetReader, MemoryFile
 from rasterio.vrt import WarpedVRT
 
 from ..errors import CallunaError, listing
@@ -45,7 +47,7 @@ def open_dataset(path: Path) -> DatasetReader:
             raise CallunaError(f"{path} has no data file beside it. Keep the two in one folder.")
         path = data
     try:
-        dataset = rasterio.open(path.read_text("utf-8") if path.suffix == ".gdal" else path)
+        dataset = rasterio.open(_linked_name(path) if path.suffix == ".gdal" else path)
     except RasterioError as error:
         raise CallunaError(
             f"Cannot open {path} as a raster ({error}). Check that the file is whole, or export "
@@ -61,6 +63,17 @@ def open_dataset(path: Path) -> DatasetReader:
     return dataset
 
 
+def _linked_name(link: Path) -> str:
+    """In a saved job the linked file may have moved into the job's folder, or beside it."""
+    name = link.read_text("utf-8")
+    found = re.fullmatch(r"vrt://(.*)(\?.*)", name, re.DOTALL)
+    if found and not Path(found[1]).exists():
+        for folder in (link.parent, link.parent.parent):
+            if (moved := folder / PureWindowsPath(found[1]).name).exists():
+                return f"vrt://{moved}{found[2]}"
+    return name
+
+
 def _require_whole_cube(path: Path, dataset: DatasetReader) -> None:
     """GDAL reads the missing end of an ENVI file as zeros."""
     needed = dataset.count * math.prod(dataset.shape) * np.dtype(dataset.dtypes[0]).itemsize
@@ -71,7 +84,13 @@ def _require_whole_cube(path: Path, dataset: DatasetReader) -> None:
 
 
 def grid_of(dataset: DatasetReader) -> Grid:
-    return Grid(dataset.crs or None, dataset.transform, dataset.height, dataset.width)
+    crs = dataset.crs  # a local one says no more than none does
+    return Grid(
+        crs if crs and (crs.is_geographic or crs.is_projected) else None,
+        dataset.transform,
+        dataset.height,
+        dataset.width,
+    )
 
 
 def read_grid(path: Path) -> Grid:
@@ -265,6 +284,15 @@ class Raster:
             self._warped[key] = self.dataset if self.grid.same_pixels(grid) else self._warp(grid)
         return self._warped[key]
 
+    def _undeclared_gap(self) -> float | None:
+        """The value that marks gaps, which the warper must know so as not to blend it in."""
+        if self._stored_dtype.kind == "u" or self._stored_dtype.itemsize == 1:
+            return None
+        size = [min(side, 1024) for side in self.dataset.shape]
+        with reading(self.path):
+            lowest = float(np.nan_to_num(self.dataset.read(1, out_shape=size)).min())
+        return lowest if lowest <= _LOWEST_MEASURED else -9999
+
     def _warp(self, grid: Grid) -> WarpedVRT:
         own, wanted = self.grid.pixel_metres, grid.pixel_metres
         if own and wanted:
@@ -273,9 +301,17 @@ class Raster:
             shrink = math.sqrt(abs(grid.transform.determinant / self.grid.transform.determinant))
         nodata = self.dataset.nodata
         if nodata is None and self.dtype is np.float32 and not self._declares_gaps:
-            nodata = -9999 if self.dataset.dtypes[0][0] != "u" else None
+            nodata = self._undeclared_gap()
+        source = self.dataset
+        if self._alpha is None and ColorInterp.alpha in source.colorinterp:
+            # The warper would weight every band by the near infrared that is tagged as alpha.
+            with MemoryFile(ext=".vrt") as plain:
+                rasterio.shutil.copy(source, plain.name, driver="VRT")
+                source = rasterio.open(
+                    plain.read().decode().replace("<ColorInterp>Alpha</ColorInterp>", "")
+                )
         return WarpedVRT(
-            self.dataset,
+            source,
             src_crs=self.grid.crs or grid.crs or _STAND_IN_CRS,
             crs=grid.crs or self.grid.crs or _STAND_IN_CRS,
             transform=grid.transform,
@@ -287,7 +323,7 @@ class Raster:
             resampling=Resampling.average
             if shrink > 1.5
             else (Resampling.cubic if self._is_image else Resampling.bilinear),
-            add_alpha=ColorInterp.alpha not in self.dataset.colorinterp,
+            add_alpha=self._alpha is None,
             tolerance=0.01,
             UNIFIED_SRC_NODATA="YES" if self._is_image else "NO",
             # Left to itself the warper takes these from each window, which makes seams.

@@ -13,7 +13,7 @@ import shapely
 
 from ..errors import CallunaError
 from ..limits import MAX_LIDAR_BANDS
-from ..sensor import Sensor
+from ..sensor import COARSE_METRES, Sensor
 from . import bands
 from .grid import Box
 from .lidar import Lidar
@@ -102,6 +102,8 @@ class Stack:
             bright_level=float(np.percentile(measured, 99)) if measured.size else None,
             lidar_relative=tuple(flag for layer in self.lidar for flag in layer.relative),
             lidar_top=tuple(float(np.nanmax(band, initial=0)) for band in lidar_probes),
+            coarse=not self.native.transform.is_identity
+            and abs(self.native.transform.a) >= COARSE_METRES,
             flight_date=_flight_date(self.main),
         )
 

@@ -147,16 +147,21 @@ class Network(nn.Module, ABC):
         return next(self.parameters()).device
 
     def to_device(self, batch: Batch) -> Batch:
-        return {key: value.to(self.device, non_blocking=True) for key, value in batch.items()}
+        return {key: value.to(self.device) for key, value in batch.items()}
 
     def score(self, examples: Sequence[Example]) -> Scores:
         with mixed_precision(self.device):
             scores = self(self.to_device(self.collate([self.plain(e) for e in examples])))
         return Scores(scores.logits.float(), scores.features.float())
 
-    def score_windows(self, windows: Sequence[Patch]) -> Scores:
+    def on_map(self, example: Example) -> Example:
+        """The form of `example` that is scored in a map, where windows cross boundaries."""
+        return example
+
+    def score_windows(self, windows: Sequence[Patch], *, on_map: bool = False) -> Scores:
         """Score the cell at the centre of each window: [n, ..., 1, 1]."""
-        scores = self.score(self.encode([w.centre(self.layout.sample) for w in windows]))
+        examples = self.encode([window.centre(self.layout.sample) for window in windows])
+        scores = self.score(list(map(self.on_map, examples)) if on_map else examples)
         return Scores(*(_centre(part) for part in scores))
 
     def score_tile(self, patch: Patch) -> Scores:
@@ -170,7 +175,7 @@ class Network(nn.Module, ABC):
         centres = np.argwhere(valid) * layout.cell + layout.halo + layout.cell // 2
         windows = (window_at(row, column, layout.sample) for row, column in centres.tolist())
         parts = [
-            self.score_windows([patch.crop(box) for box in boxes])
+            self.score_windows([patch.crop(box) for box in boxes], on_map=True)
             for boxes in self.in_batches(list(windows))
         ]
         return scatter(parts, valid)

@@ -61,7 +61,9 @@ class Judge(nn.Module):
 
     def set_threshold(self, distances: Tensor) -> None:
         low, high = distances.quantile(distances.new_tensor([0.25, 0.75]))
-        self.threshold.copy_((high + 1.5 * (high - low)).clamp(min=1e-6))
+        self.threshold.copy_(
+            distances[distances <= high + 1.5 * (high - low)].max().clamp(min=1e-6)
+        )
 
     def calibrate(self, logits: Tensor, classes: Tensor) -> None:
         """Choose the temperature at which held-out logits [n, classes] are most likely."""

@@ -71,6 +71,7 @@ class PlantGraphNet(Network):
     options = ("paper", "window", "backbone", "graph")
     parts = ("graph", "image")
     config: Config
+    bounds: Tensor
 
     def __init__(self, config: Config, sensor: Sensor, class_count: int) -> None:
         super().__init__(config, sensor, class_count)
@@ -87,6 +88,7 @@ class PlantGraphNet(Network):
             pooled = sum(self.backbone.widths)
             if not config.paper:
                 self.reduce = Reduction(2 * (pooled + sensor.channels), class_count, 128, 0.08)
+                self.register_buffer("bounds", torch.zeros(2, len(self.reduce.scale.mean)))
             self.project = nn.Linear(pooled if config.paper else self.reduce.width, WIDTH)
             fused += WIDTH
         self.dropout = nn.Dropout(DROPOUT)
@@ -168,6 +170,21 @@ class PlantGraphNet(Network):
         if "pooled" in examples[0].inputs:
             pooled = np.stack([example.inputs["pooled"] for example in examples])
             self.reduce.fit(pooled, np.array([example.label for example in examples]), 0.05)
+            mean, reach = pooled.mean(axis=0), 4.5 * pooled.std(axis=0)
+            low, high = np.percentile(pooled, [2, 98], axis=0)  # a rare class may lie further out
+            self.bounds.copy_(
+                torch.from_numpy(
+                    np.stack([np.minimum(mean - reach, low), np.maximum(mean + reach, high)])
+                )
+            )
+
+    def on_map(self, example: Example) -> Example:
+        """A sharp edge drives some features far past anything that pure stands show, and a linear
+        head would follow them into any class. So they are held to the range seen in training."""
+        if "pooled" not in example.inputs:
+            return example
+        held = example.inputs["pooled"].clip(*self.bounds.cpu().numpy())
+        return example._replace(inputs={**example.inputs, "pooled": held})
 
     def draw(self, example: Example, pool: Sequence[Example], rng: np.random.Generator) -> Example:
         if not self.config.paper:
@@ -219,7 +236,7 @@ class PlantGraphNet(Network):
             pooled = self._pool([patch], 0)[0].permute(1, 2, 0).cpu().numpy()
             for entry, (row, column) in zip(inputs, cells, strict=True):
                 entry["pooled"] = pooled[row, column]
-        examples = [Example(entry, np.empty(0), 0) for entry in inputs]
+        examples = [self.on_map(Example(entry, np.empty(0), 0)) for entry in inputs]
         return scatter(
             [self.score(examples[i : i + 512]) for i in range(0, len(cells), 512)], valid
         )

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
+
 import numpy as np
 import shapely
 
@@ -30,6 +32,7 @@ DESIGN_FIELDS = (
     "position_error_m",
     "seed",
 )
+_RECORDED = ("class", "observer", "notes")
 
 
 def sample(job: Sample) -> Result:
@@ -65,7 +68,7 @@ def sample(job: Sample) -> Result:
     ]
     fields = {
         "point": np.arange(1, total + 1),
-        **{name: np.full(total, None, object) for name in ("class", "observer", "notes")},
+        **{name: np.full(total, None, object) for name in _RECORDED},
         **dict(zip(DESIGN_FIELDS, design, strict=True)),
     }
     choices = legend.entries + [Entry("other", colour="#888888")] * (
@@ -96,14 +99,17 @@ def sample(job: Sample) -> Result:
 
 
 def _protect_field_work(job: Sample) -> None:
-    try:
-        recorded = read_features(job.out).field("class") if job.out.exists() else np.empty(0)
-    except CallunaError:
+    """Only a sample that nobody has worked on is replaced."""
+    if not job.out.exists():
         return
-    if any(map(class_name, recorded.tolist())):
-        raise CallunaError(
-            f"{job.out} already holds recorded classes, so it is left alone. Choose another name."
-        )
+    with suppress(CallunaError):
+        earlier = read_features(job.out)
+        recorded = (value for name in _RECORDED for value in earlier.field(name).tolist())
+        if set(DESIGN_FIELDS) <= set(earlier.fields) and not any(map(class_name, recorded)):
+            return
+    raise CallunaError(
+        f"{job.out} exists and may hold field work, so it is left alone. Choose another name."
+    )
 
 
 def _draw(mapped: ClassMap, box: Box, quota: np.ndarray, rng: np.random.Generator) -> np.ndarray:

@@ -32,7 +32,7 @@ class ChipList:
     paths: list[Path]
     names: list[str]  # the class of each
     groups: np.ndarray | None
-    is_test: np.ndarray
+    splits: np.ndarray  # "test", "suggested" for one that may never judge a model, or else empty
 
 
 def list_chips(folder: Path, groups: Path | None) -> ChipList:
@@ -50,7 +50,7 @@ def list_chips(folder: Path, groups: Path | None) -> ChipList:
     if len(paths) > MAX_CHIPS:
         raise CallunaError(f"{folder} has {len(paths):,} chips; the limit is {MAX_CHIPS:,}.")
     names = [class_name(path.relative_to(folder).parts[0]) for path in paths]
-    plain = ChipList(folder, paths, names, None, np.zeros(len(paths), bool))
+    plain = ChipList(folder, paths, names, None, np.full(len(paths), ""))
     if groups is not None:
         return _with_table(plain, groups)
     for index in (folder / INDEX, folder.parent / INDEX):
@@ -109,8 +109,7 @@ def _with_table(plain: ChipList, path: Path) -> ChipList:
         names = [
             class_name(listed_names[row]) or name for row, name in zip(found, names, strict=True)
         ]
-    is_test = np.array([fold(splits[row]) == "test" for row in found])
-    return ChipList(folder, chips, names, numbers, is_test)
+    return ChipList(folder, chips, names, numbers, np.array([fold(splits[row]) for row in found]))
 
 
 def _key(path: Path) -> str:

@@ -13,6 +13,7 @@ from .. import progress
 from ..background import prefetch
 from ..errors import CallunaError
 from ..evaluation.tally import Tally
+from ..geo.label_files import SUGGESTED
 from ..geo.patch import UNKNOWN, Patch, random_view
 from ..geo.raster import Raster
 from ..geo.stack import Stack
@@ -48,7 +49,7 @@ class ChipSource(Source):
         self.labelled_pixels = self.label_count * self.chip_size**2
 
     def digest(self) -> str:
-        listed = np.stack([self.classes, self.groups, self.chips.is_test])
+        listed = np.stack([self.classes, self.groups, self.chips.splits == "test"])
         return hashlib.sha256(listed.tobytes()).hexdigest()
 
     def read(self, index: int) -> Patch:
@@ -71,8 +72,12 @@ class ChipSource(Source):
         train_share: float,
         rng: np.random.Generator,
     ) -> Split:
+        is_test = np.isin(self.groups, self.groups[self.chips.splits == "test"])
+        others = np.flatnonzero(~is_test)
         if kind == "random":
-            training, validation, test = splits.split_items(self.classes, train_share, rng)
+            parts = splits.split_items(self.classes[others], train_share, rng)
+            training, validation, test = (others[part] for part in parts)
+            test = np.flatnonzero(is_test) if is_test.any() else test
             method = (
                 "Chips were split at random, as papers do. Where chips overlap or show the same "
                 "stand, these figures overstate the accuracy on unseen ground."
@@ -86,8 +91,6 @@ class ChipSource(Source):
                 "ground; a table of groups prevents that."
             )
             progress.warn(method)
-        is_test = np.isin(self.groups, self.groups[self.chips.is_test])
-        others = np.flatnonzero(~is_test)
         held = splits.split_groups(self.classes[others], self.groups[others], 1 - train_share, rng)
         return self._split(others[~held], others[held], np.flatnonzero(is_test), method, refit=True)
 
@@ -100,13 +103,15 @@ class ChipSource(Source):
         *,
         refit: bool,
     ) -> Split:
+        judges = self.chips.splits != SUGGESTED
+        rest = ChipGround(self, validation) if refit else None
+        validation, test = validation[judges[validation]], test[judges[test]]
         parts = {"Training": training, "Validation": validation, "Test": test}
-        held_out = ChipGround(self, validation)
         return Split(
             ChipGround(self, training),
-            held_out,
+            ChipGround(self, validation),
             ChipGround(self, test) if len(test) else None,
-            held_out if refit else None,
+            rest,
             method,
             {
                 n: np.bincount(self.classes[p], None, len(self.legend))

@@ -32,7 +32,7 @@ from .checkpoint import Checkpoints, checkpoints_for
 from .chip_files import graph_kind, list_chips
 from .chips import ChipSource
 from .ground import Source, Split
-from .layers import LayerSource
+from .layers import LayerGround, LayerSource
 from .learn import Learner
 
 
@@ -61,7 +61,24 @@ def open_source(job: Train) -> Iterator[Source]:
     elif job.labels:
         with open_stack(job.image, job.lidar) as stack:
             drawn = read_drawn(job.labels, job.class_field, job.layer, job.labels_crs)
-            yield LayerSource(stack, *place(drawn, stack.grid, stack.main.path))
+            labels, legend = place(drawn, stack.grid, stack.main.path)
+            on_data = LayerGround(stack, labels, len(legend)).with_data()
+            if not on_data.areas(len(legend)).all():
+                names = [
+                    n
+                    for n, area in zip(legend.names, on_data.areas(len(legend)), strict=True)
+                    if not area
+                ]
+                raise CallunaError(
+                    f"In {job.labels}, all labels of {listing(names)} lie where the imagery has "
+                    "no data. Move or remove them."
+                )
+            if len(on_data) < len(labels):
+                progress.warn(
+                    f"{len(labels) - len(on_data)} labels lie where the imagery has no data, and "
+                    "are left out."
+                )
+            yield LayerSource(stack, on_data, legend)
 
 
 def learn_model(

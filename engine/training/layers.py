@@ -74,6 +74,23 @@ class LayerGround(Ground):
         held[self.labels.tree.query(shapely.points(places[:, ::-1] + 0.5), "intersects")[0]] = True
         return held
 
+    def with_data(self) -> Labels:
+        """The labels less those that a few probes find wholly off the data."""
+        labels = self.labels
+        probes = np.repeat(np.arange(len(labels)), int(np.clip(20_000 // len(labels), 2, 40)))
+        seen = np.zeros(len(labels), bool)
+        for near in self._neighbourhoods(
+            sampling.within(labels, probes, np.random.default_rng(0)), len(probes)
+        ):
+            if not seen[near.owners].all():
+                box = _around(near, 1)
+                seen[
+                    near.owners[
+                        self.stack.read(box).valid[near.rows - box.top, near.columns - box.left]
+                    ]
+                ] = True
+        return labels[seen]
+
     def thinned(self, most: int, rng: np.random.Generator) -> Ground:
         return replace(self, labels=self.labels[np.sort(rng.permutation(len(self.labels))[:most])])
 

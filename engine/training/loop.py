@@ -131,7 +131,7 @@ class Fit:
             group["lr"] = self.recipe.learning_rate * (
                 1 if self.recipe.plain_adam else _cosine(elapsed)
             )
-        targets = targets.to(self.team.device, non_blocking=True)
+        targets = targets.to(self.team.device)
         weight = (self.weights[targets] * (targets != UNKNOWN)).sum()
         if self.team.size > 1:
             torch.distributed.all_reduce(weight)

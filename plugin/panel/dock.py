@@ -211,7 +211,11 @@ class Panel(QgsDockWidget):
             return
         layer, file = self.layer, file_of(self.layer)
         self._added.append(name)
-        if file and layer.fields().lookupField("origin") >= 0:  # Calluna's own layer keeps a legend
+        if (
+            file
+            and layer.source().endswith((".gpkg", "=labels"))
+            and layer.fields().lookupField("observer") >= 0
+        ):  # Calluna's own layer keeps a legend
             quoted = '"' + name.replace('"', '""') + '"'  # it may hold a comma
             self.engine.ask(
                 Annotate(classes=(quoted,), out=file), lambda _: layer.loadDefaultStyle()

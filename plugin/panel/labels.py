@@ -9,6 +9,7 @@ from qgis.core import (
     QgsCoordinateReferenceSystem,
     QgsCoordinateTransform,
     QgsDistanceArea,
+    QgsField,
     QgsGeometry,
     QgsProcessingException,
     QgsProject,
@@ -16,6 +17,7 @@ from qgis.core import (
     QgsVectorLayerFeatureSource,
     QgsVectorLayerUtils,
 )
+from qgis.PyQt.QtCore import QMetaType
 
 from ...engine.heath import Entry
 from ..styles import legend_of
@@ -76,6 +78,9 @@ def add_label(
 ) -> None:
     """One step on the layer's undo stack."""
     start_editing(layer)
+    if origin == "suggested" and layer.fields().lookupField("origin") < 0:
+        # Without this mark the label could come to validate the model that proposed it.
+        layer.addAttribute(QgsField("origin", QMetaType.Type.QString, len=16))
     shape = QgsGeometry(shape)
     shape.transform(QgsCoordinateTransform(crs, layer.crs(), QgsProject.instance()))
     values = {

@@ -194,3 +194,23 @@ def test_too_many_bands_are_refused(tmp_path, cube):
     image = write_raster(tmp_path / "deep.tif", np.ones((1001, 2, 2), np.uint8))
     with pytest.raises(CallunaError, match="limit is 1,000"):
         api.train(image=image, labels=cube.labels, out=tmp_path / "m.calluna")
+
+
+def test_near_infrared_tagged_as_alpha_does_not_weight_the_resampling(pixels, tmp_path):
+    values = np.vstack([pixels, pixels[:1] // 4])
+    found = []
+    for name, profile in {"tagged": {}, "plain": {"photometric": "minisblack"}}.items():
+        with open_stack(write_raster(tmp_path / f"{name}.tif", values, **profile)) as stack:
+            stack.grid = stack.native.scaled(2, 2)
+            found.append(stack.read(stack.grid.box).pixels)
+    assert np.array_equal(*found)
+
+
+def test_a_local_crs_counts_as_none(heath, tmp_path):
+    local = write_raster(
+        tmp_path / "local.tif",
+        read(heath.image),
+        heath.image,
+        crs='LOCAL_CS["Site",UNIT["metre",1]]',
+    )
+    assert api.chips(image=local, labels=heath.labels, out=tmp_path / "chips")["chips"] > 20

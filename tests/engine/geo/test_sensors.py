@@ -140,3 +140,12 @@ def test_real_envi_cubes_equal_their_raw_bytes(pattern, shape, order, first_nm):
     assert np.array_equal(patch.valid, (raw != -9999).any(axis=0) & raw.any(axis=0))
     assert np.array_equal(patch.pixels[:, patch.valid], raw[:, patch.valid])
     assert sensor.wavelengths[0] == first_nm
+
+
+def test_an_undeclared_gap_is_not_blended_into_resampled_heights(cube, tmp_path):
+    heights = read(cube.lidar[0])
+    heights[101:140, 101:140] = -32767
+    with open_stack(
+        cube.image, [write_raster(tmp_path / "chm.tif", heights, cube.lidar[0])]
+    ) as stack:
+        assert stack.read(stack.grid.box).pixels[-1].min() >= 0

@@ -5,8 +5,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import rasterio.features
 import shapely
 import torch
+from affine import Affine
 from PIL import Image
 from support import (
     calluna,
@@ -46,6 +48,23 @@ def test_each_network_learns_the_synthetic_scene(name, trained, tmp_path):
     assert result["model"] == name
     assert result["refitted"]
     assert api.assess(map=tmp_path / "mapped.tif", reference=scene.reference)["macro_f1"] > 0.95
+
+
+def test_the_fast_model_serves_a_10_cm_multispectral_camera_with_a_height_layer(heath, tmp_path):
+    """Two classes look alike in the image, so only the height can tell them apart."""
+    truth, rng = read(heath.truth)[2::5, 2::5], np.random.default_rng(0)
+    looks = rng.uniform(5000, 30_000, (6, 5))[np.where(truth == 5, 3, truth)].transpose(2, 0, 1)
+    grid = {"transform": Affine(0.1, 0, 500_000, 0, -0.1, 6_330_000)}
+    inputs = {
+        "image": write_raster(
+            tmp_path / "ms.tif", rng.normal(looks, 900).astype(np.uint16), **grid
+        ),
+        "lidar": [write_raster(tmp_path / "h.tif", (truth == 5) * np.float32(2), **grid)],
+    }
+    result = api.train(**inputs, labels=heath.labels, epochs=3, out=tmp_path / "m.calluna")
+    mapped(result["model_file"], tmp_path, **inputs)
+    assert result["model"] == "fast-texture"
+    assert api.assess(map=tmp_path / "mapped.tif", reference=heath.reference)["macro_f1"] > 0.9
 
 
 def test_the_same_seed_gives_the_same_file(cube, tmp_path):
@@ -97,6 +116,13 @@ def test_suggested_labels_teach_but_never_validate(cube, tmp_path):
     result = train_cube(cube, tmp_path, labels=labels)
     assert result["not_validated"] == ["grass"]
     assert "grass" in result["classes"]
+    api.chips(image=cube.image, labels=labels, size=12, out=tmp_path / "chips")
+    assert (
+        "grass"
+        in api.train(chips=tmp_path / "chips", epochs=1, out=tmp_path / "c.calluna")[
+            "not_validated"
+        ]
+    )
 
 
 @pytest.mark.parametrize(
@@ -113,6 +139,20 @@ def test_bad_options_are_refused(options, cause, cube, tmp_path):
     with pytest.raises(CallunaError, match=cause):
         train_cube(cube, tmp_path, **options)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_label_off_the_data_is_not_counted_on(cube, tmp_path):
+    shapes, fields = read_features(cube.labels)
+    with rasterio.open(cube.image) as image:
+        valid = rasterio.features.geometry_mask(
+            shapes[fields["class"] == "grass"][1:], image.shape, image.transform, all_touched=True
+        )
+    with messages() as heard:
+        result = train_cube(
+            cube, tmp_path, image=write_raster(tmp_path / "holed.tif", read(cube.image), mask=valid)
+        )
+    assert "5 labels lie where the imagery has no data" in heard[0]
+    assert "grass" in result["classes"]
 
 
 def test_one_class_is_refused(cube, tmp_path):
