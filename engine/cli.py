@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import json
 import os
 import signal
@@ -62,6 +63,8 @@ def command(task: type[Task]) -> click.Command:
 def _run(task: type[Task], options: dict[str, Any], *, as_json: bool, events: bool) -> None:
     from .listeners import Bars, JsonLines  # tqdm would double the time that --help takes
 
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a console may lack a letter of a class's name
+        sys.stdout.reconfigure(errors="backslashreplace")
     listener = JsonLines() if events else Bars()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # unwind, so that drafts are removed
     try:

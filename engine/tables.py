@@ -17,8 +17,8 @@ from .errors import CallunaError, listing
 
 
 def tidy(text: str) -> str:
-    """Drop stray spaces, and spell accented letters one way."""
-    return " ".join(unicodedata.normalize("NFC", text).split())
+    """Drop stray spaces and control characters, and spell accented letters one way."""
+    return " ".join(re.sub(r"[\x00-\x1f]", " ", unicodedata.normalize("NFC", text)).split())
 
 
 def fold(text: str) -> str:

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 import shapely
+from scipy import ndimage
 
 from ..errors import CallunaError
 from ..geo.label_files import SUGGESTED, place, read_drawn
 from ..geo.labels import Labels
+from ..geo.patch import Patch
 from ..geo.stack import open_stack
 from ..mapping.region import choose_region
 from ..models.scaling import moments
@@ -77,9 +79,8 @@ def _candidates(job: Suggest, source: LayerSource, rng: np.random.Generator) -> 
     found: list[np.ndarray] = [np.empty((0, 2), int)]
     for index in rng.permutation(len(boxes)):
         cells = boxes[index]
-        valid = stack.read(cells.in_pixels(side)).valid
-        whole = valid.reshape(cells.shape[0], side, -1, side).mean(axis=(1, 3)) > 0.9
-        corners = (np.argwhere(whole & region.covers(cells)) + cells[:2]) * side
+        inside_stands = _inside_stands(stack.read(cells.in_pixels(side)), side)
+        corners = (np.argwhere(inside_stands & region.covers(cells)) + cells[:2]) * side
         found.append(rng.permutation(corners)[:each])
         if sum(map(len, found)) >= _CANDIDATES:
             break
@@ -89,6 +90,25 @@ def _candidates(job: Suggest, source: LayerSource, rng: np.random.Generator) -> 
         squares, source.labels.tree.query(shapely.buffer(squares, -0.01), "intersects")[0]
     )
     return Labels.of(squares)
+
+
+def _inside_stands(patch: Patch, side: int) -> np.ndarray:
+    """The valid squares that differ least from their neighbours.
+
+    A classifier is least sure on boundaries, but a square there has no one class to give.
+    """
+    blocks = (len(patch.valid) // side, side, -1, side)
+    whole = patch.valid.reshape(blocks).mean(axis=(1, 3)) > 0.9
+    if not whole.any():
+        return whole
+    contrast = np.zeros(whole.shape)
+    for band in patch.pixels[:: len(patch.pixels) // 16 + 1]:
+        means = np.nan_to_num(band.reshape(blocks).mean(axis=(1, 3)))
+        means = np.where(whole, means, means[whole].mean()) / (means[whole].std() + 1e-9)
+        contrast += ndimage.morphological_gradient(
+            means, footprint=ndimage.generate_binary_structure(2, 1)
+        )
+    return whole & (contrast <= np.median(contrast[whole]))
 
 
 def choose(
@@ -101,20 +121,17 @@ def choose(
     """
     top = np.sort(scores, axis=1)[:, -2:]
     doubt = 1 - (top[:, 1] - top[:, 0]).argsort().argsort() / len(scores)
-    mean, gain = moments(known)
+    mean, gain = moments(features)
     points, known = (features - mean) * gain, (known - mean) * gain
     unlike = _distances(points, known).min(axis=1)
-    # Ground far from every label may be a missing class, however sure the classifier is of it.
-    usual = np.median(unlike) + 1e-9
     spacing = np.ptp(places, axis=0).max() / (4 * np.sqrt(count)) + 1e-9
     apart, likely = np.ones(len(points)), scores.argmax(axis=1)
     turns = np.zeros(scores.shape[1])
     chosen: list[int] = []
     for _ in range(min(count, len(points))):
-        wanted = np.maximum(doubt, np.minimum(unlike / usual - 1, 1.5)) * np.minimum(
-            unlike / usual, 1.5
-        )
-        merit = wanted * apart / (1 + turns[likely])
+        # Capped, or windows that straddle a boundary would win as the most unlike.
+        novelty = np.minimum(unlike / (np.percentile(unlike, 90) + 1e-9), 1)
+        merit = doubt * novelty * apart / (1 + turns[likely])
         merit[chosen] = -1
         chosen.append(best := int(merit.argmax()))
         turns[likely[best]] += 1

@@ -288,7 +288,7 @@ class Raster:
         """The value that marks gaps, which the warper must know so as not to blend it in."""
         if self._stored_dtype.kind == "u" or self._stored_dtype.itemsize == 1:
             return None
-        size = [min(side, 1024) for side in self.dataset.shape]
+        size = tuple(min(side, 1024) for side in self.dataset.shape)
         with reading(self.path):
             lowest = float(np.nan_to_num(self.dataset.read(1, out_shape=size)).min())
         return lowest if lowest <= _LOWEST_MEASURED else -9999

@@ -83,6 +83,7 @@ class Survey:
     backbone: str | None = None
     graph: str = "keypoints"
     without: tuple[str, ...] = ()
+    labelled_pixels: float = 0
 
 
 class Network(nn.Module, ABC):

@@ -47,7 +47,8 @@ class FastSpectral(SpectralNetwork):
 
     @classmethod
     def configure(cls, survey: Survey) -> Config:
-        return Config(50, 48)
+        # The later components are mostly noise, which few labels would learn by heart.
+        return Config(50 if survey.labelled_pixels >= 5000 else 30, 48)
 
     def describe(self, spectra: Tensor, lidar: Tensor) -> tuple[Tensor, Tensor]:
         features = self.stem(torch.cat([spectra, lidar], dim=1))

@@ -137,6 +137,7 @@ def prepare(
         job.backbone,
         job.graph,
         job.without,
+        source.labelled_pixels,
     )
     if (survey.window or 0) > MAX_WINDOW:
         raise CallunaError(
