@@ -29,9 +29,7 @@ def layer(path: Path, shapes: np.ndarray, classes: np.ndarray, grid: Grid) -> Pa
 @click.command(help=__doc__)
 @click.argument("quilt", type=click.Path(exists=True, path_type=Path))
 @click.argument("model", type=click.Path(exists=True))
-@click.option(
-    "--train", is_flag=True, help="Train on 100,000 labels, and on two over the whole site."
-)
+@click.option("--train", is_flag=True, help="Train on 100,000 labels, and on two vast ones.")
 def main(quilt: Path, model: str, train: bool) -> None:
     image, drawn, out = quilt / "ortho.tif", quilt / "map.tif", quilt / "out.gpkg"
     with rasterio.open(quilt / "truth.tif") as truth:

@@ -1,0 +1,1 @@
+"""Synthetic scenes, and the demo that trains on them and maps them."""

@@ -1,0 +1,167 @@
+"""Generate small synthetic heaths whose true classes are known. Nothing in them was measured."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+import rasterio
+import shapely
+from affine import Affine
+from rasterio.crs import CRS
+
+from ..geo.grid import Grid
+from ..geo.vectors import write_layer
+
+
+class Look(NamedTuple):
+    dark: tuple[int, int, int]
+    light: tuple[int, int, int]
+    grain: tuple[float, float]  # of its texture, in pixels across and down
+    greenness: float
+    height: float  # in metres
+
+
+# Crowberry and heather differ little in colour, and willow and grass little in spectrum.
+LOOKS = {
+    "calluna": Look((62, 46, 56), (140, 108, 122), (2.6, 2.6), 0.45, 0.5),
+    "empetrum": Look((58, 54, 48), (122, 118, 104), (0.8, 0.8), 0.6, 0.2),
+    "grass": Look((104, 116, 66), (176, 178, 112), (0.7, 4.0), 0.8, 0.3),
+    "nonveg": Look((196, 186, 164), (226, 218, 198), (7.0, 7.0), 0.05, 0.0),
+    "salix": Look((48, 84, 52), (140, 170, 122), (4.0, 4.0), 0.82, 1.8),
+}
+
+
+@dataclass(frozen=True)
+class Scene:
+    image: Path
+    labels: Path
+    reference: Path  # other polygons, for assessing the map
+    truth: Path
+    lidar: tuple[Path, ...] = ()
+
+
+def write_rgb_scene(folder: Path, side: int = 1600, seed: int = 0) -> Scene:
+    """A drone orthomosaic at 2 cm."""
+    rng = np.random.default_rng(seed)
+    classes = _stands(side, 330, rng)
+    image = np.zeros((side, side, 3), np.float32)
+    for k, look in enumerate(LOOKS.values()):
+        mix = (0.5 + 0.25 * _noise(side, look.grain, rng))[classes == k, None]
+        image[classes == k] = np.array(look.dark) + mix * np.subtract(look.light, look.dark)
+    image *= 1 + 0.05 * cv2.resize(_noise(16, (1.5, 1.5), rng), (side, side))[..., None]
+    pixels = (image + rng.normal(0, 3, image.shape)).clip(1, 255).astype(np.uint8)
+    grid = _grid(side, 0.02)
+    path = _write(folder / "synthetic_ortho.tif", pixels.transpose(2, 0, 1), grid)
+    return Scene(path, *_write_labels(folder, classes, grid, 45, rng))
+
+
+def write_spectral_scene(folder: Path, side: int = 160, seed: int = 0) -> Scene:
+    """A 48-band cube at 1 m, with a canopy height model at 50 cm."""
+    rng = np.random.default_rng(seed)
+    classes = _stands(side, 30, rng)
+    nm = np.linspace(420, 990, 48)[:, None, None]
+    greenness, height = (
+        np.array(trait)[classes] for trait in list(zip(*LOOKS.values(), strict=True))[3:]
+    )
+    greenness = greenness + 0.03 * _noise(side, (2, 2), rng)
+    leaf = 0.04 + 0.06 * np.exp(-(((nm - 550) / 35) ** 2)) + 0.42 / (1 + np.exp((715 - nm) / 14))
+    soil = 0.12 + 0.25 * (nm - 420) / 570
+    light = np.exp(0.15 * _noise(side, (1, 1), rng))
+    cube = (greenness * leaf + (1 - greenness) * soil) * light + rng.normal(
+        0, 0.004, (48, side, side)
+    )
+    grid = _grid(side, 1.0)
+    path = _write(folder / "synthetic_cube.tif", (cube * 10_000).astype(np.int16), grid, nm.ravel())
+    canopy = np.kron(height, np.ones((2, 2))) * np.exp(0.2 * _noise(2 * side, (1, 1), rng))
+    lidar = _write(
+        folder / "synthetic_height.tif", canopy[None].astype(np.float32), grid.scaled(0.5, 0.5)
+    )
+    return Scene(path, *_write_labels(folder, classes, grid, 4, rng), (lidar,))
+
+
+def _grid(side: int, pixel: float) -> Grid:
+    return Grid(CRS.from_epsg(25832), Affine(pixel, 0, 500_000, 0, -pixel, 6_330_000), side, side)
+
+
+def _noise(side: int, grain: tuple[float, float], rng: np.random.Generator) -> np.ndarray:
+    white = rng.standard_normal((side, side), np.float32)
+    blurred = cv2.GaussianBlur(white, (0, 0), sigmaX=grain[0], sigmaY=grain[1])
+    return blurred / blurred.std()
+
+
+def _stands(side: int, width: int, rng: np.random.Generator) -> np.ndarray:
+    """Rounded stands about `width` pixels wide, with every class as common as the others."""
+    count = max(3, round(side / width))
+    seeds = rng.permutation(np.arange(count**2) % len(LOOKS)).reshape(count, count)
+    wobble = (cv2.resize(_noise(8 * count, (2, 2), rng), (side, side)) for _ in LOOKS)
+    fields = [
+        cv2.resize((seeds == k).astype(np.float32), (side, side), interpolation=cv2.INTER_CUBIC)
+        + 0.1 * noise
+        for k, noise in enumerate(wobble)
+    ]
+    return np.argmax(fields, axis=0)
+
+
+def _write(
+    path: Path, values: np.ndarray, grid: Grid, wavelengths: np.ndarray | None = None
+) -> Path:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    size = {"count": len(values), "height": grid.height, "width": grid.width, "dtype": values.dtype}
+    with rasterio.open(
+        path,
+        "w",
+        "GTiff",
+        crs=grid.crs,
+        transform=grid.transform,
+        tiled=True,
+        compress="deflate",
+        **size,
+    ) as dataset:
+        dataset.write(values)
+        dataset.update_tags(TIFFTAG_IMAGEDESCRIPTION="Synthetic scene, generated by Calluna")
+        for band, nm in enumerate(() if wavelengths is None else wavelengths, 1):
+            dataset.update_tags(band, wavelength=f"{nm:.1f}", wavelength_units="Nanometers")
+    return path
+
+
+def _write_labels(
+    folder: Path, classes: np.ndarray, grid: Grid, radius: int, rng: np.random.Generator
+) -> tuple[Path, Path, Path]:
+    """Put polygons well inside the stands, in turn for training and for reference."""
+    found: list[tuple[shapely.Polygon, str, bool]] = []
+    for k, name in enumerate(LOOKS):
+        room = cv2.distanceTransform(np.pad(classes == k, 1).astype(np.uint8), cv2.DIST_L2, 5)[
+            1:-1, 1:-1
+        ]
+        for turn in range(9):
+            row, column = np.unravel_index(room.argmax(), room.shape)
+            if room[row, column] < radius + 1:
+                break
+            angles = np.linspace(0, 2 * np.pi, 8, endpoint=False) + rng.random()
+            reach = radius * rng.uniform(0.8, 1, 8)
+            corners = np.column_stack(
+                [column + reach * np.cos(angles), row + reach * np.sin(angles)]
+            )
+            found.append((shapely.Polygon(corners + 0.5), name, turn % 3 == 2))
+            cv2.circle(room, (int(column), int(row)), int(2.3 * radius), 0, -1)
+    shapes, names, is_reference = (np.array(column) for column in zip(*found, strict=True))
+    paths = [
+        folder / f"synthetic_{part}" for part in ("labels.gpkg", "reference.gpkg", "truth.tif")
+    ]
+    for path, chosen in zip(paths, (~is_reference, is_reference), strict=False):
+        path.unlink(missing_ok=True)
+        write_layer(
+            path,
+            path.stem,
+            grid.to_world(shapes[chosen]),
+            {"class": names[chosen]},
+            grid.crs,
+            "Polygon",
+        )
+    with rasterio.open(_write(paths[2], classes[None].astype(np.uint8) + 1, grid), "r+") as truth:
+        truth.update_tags(1, **{f"CLASS_{code}": name for code, name in enumerate(LOOKS, 1)})
+    return paths[0], paths[1], paths[2]
