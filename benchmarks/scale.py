@@ -45,10 +45,10 @@ def main(quilt: Path, model: str, train: bool) -> None:
             ("Two labels over all", halves, np.array([1, 2])),
         ):
             labels = layer(out, shapes, classes, grid)
-            click.echo(
-                f"{name}: "
-                f"{calluna('train', '--image', image, '--labels', labels, '--out', quilt / 'm.calluna')}"
+            run = calluna(
+                "train", "--image", image, "--labels", labels, "--out", quilt / "m.calluna"
             )
+            click.echo(f"{name}: {run}")
         return
     run = calluna(
         "classify", model, "--image", image, "--out", drawn, "--confidence", quilt / "c.tif"
