@@ -116,6 +116,7 @@ def _write_features(
         QgsCoordinateTransformContext(),
         options,
     )
+    numeric = [field.isNumeric() for field in source.fields()]
     # The engine repairs invalid shapes itself.
     unchecked = Qgis.ProcessingFeatureSourceFlag.SkipGeometryValidityChecks
     for feature in source.getFeatures(QgsFeatureRequest(), unchecked):
@@ -125,7 +126,12 @@ def _write_features(
         if QgsWkbTypes.isCurvedType(geometry.wkbType()):
             geometry.convertToStraightSegment()
         copy.setGeometry(geometry)
-        copy.setAttributes([feature.id(), *feature.attributes()])
+        # In QGIS 3.40 the key of an unsaved feature is the text "Autogenerate".
+        pairs = zip(feature.attributes(), numeric)
+        values = [
+            None if is_numeric and isinstance(value, str) else value for value, is_numeric in pairs
+        ]
+        copy.setAttributes([feature.id(), *values])
         if not writer.addFeature(copy):
             raise QgsProcessingException(
                 f"Cannot pass on the layer '{source.sourceName()}': {writer.errorMessage()}"
