@@ -55,9 +55,9 @@ def _define(parameter: Parameter, key: str) -> Any:
             key, title, [Qgis.ProcessingSourceType.VectorAnyGeometry]
         )
     if kind is Kind.FILE:
-        return core.QgsProcessingParameterFile(
-            key, title, fileFilter=file_filter and f"{file_filter};;All files (*.*)"
-        )
+        # QGIS's own *.* would refuse a name without a dot, such as `python`.
+        filters = ";;".join(filter(None, [file_filter, "All files (*)"]))
+        return core.QgsProcessingParameterFile(key, title, fileFilter=filters)
     if kind is Kind.FOLDER:
         return core.QgsProcessingParameterFile(
             key, title, Qgis.ProcessingFileParameterBehavior.Folder
