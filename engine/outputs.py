@@ -14,9 +14,8 @@ from filelock import BaseFileLock, FileLock
 
 from . import progress
 from .errors import CallunaError
+from .side_files import replace_with_side_files
 
-# GDAL and SQLite would read these as part of the new file.
-_SIDE_FILES = (".aux.xml", ".ovr", ".msk", ".vat.dbf", "-wal", "-shm")
 _ENDING, _LOCK = ".partial", ".lock"
 
 
@@ -65,18 +64,22 @@ class Staging:
             if draft.exists():
                 _replace(out, draft)
 
-    def explain(self, error: OSError) -> CallunaError:
-        return CallunaError(
-            f"Could not write {next(iter(self._drafts), 'the output')} "
-            f"({error.strerror or error}). "
-            "Check that the disk has room and that you may write there."
-        )
+    @property
+    def main_output(self) -> Path | str:
+        return next(iter(self._drafts), "the output")
 
     def discard(self) -> None:
         for lock in self._locks:
             lock.release()
         for draft in self._drafts.values():
             shutil.rmtree(draft.parent, ignore_errors=True)
+
+
+def not_written(out: Path | str, error: OSError) -> CallunaError:
+    return CallunaError(
+        f"Could not write {out} ({error.strerror or error}). Check that the disk has room and "
+        "that you may write there."
+    )
 
 
 def _remove_abandoned(parent: Path, prefix: str) -> None:
@@ -91,13 +94,7 @@ def _replace(out: Path, draft: Path) -> None:
     try:
         if draft.is_dir() and out.is_dir():
             out.rmdir()
-        os.replace(draft, out)
-        for ending in _SIDE_FILES:
-            old, new = Path(f"{out}{ending}"), Path(f"{draft}{ending}")
-            if new.exists():
-                os.replace(new, old)
-            else:
-                old.unlink(missing_ok=True)
+        replace_with_side_files(out, draft)
     except OSError as error:
         raise CallunaError(
             f"Cannot replace {out}: {error.strerror}. If it is open in QGIS or another program, "
@@ -116,6 +113,6 @@ def staging(inputs: Sequence[str] = ()) -> Iterator[Staging]:
         yield stage
         stage.publish()
     except OSError as error:
-        raise stage.explain(error) from error
+        raise not_written(stage.main_output, error) from error
     finally:
         stage.discard()
