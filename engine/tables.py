@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 import io
+import math
 import re
 import unicodedata
 from collections import Counter
@@ -11,7 +12,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from charset_normalizer import from_bytes
+from charset_normalizer import CharsetMatch, from_bytes
 
 from .errors import CallunaError, listing
 
@@ -42,6 +43,14 @@ def split_names(lists: Iterable[str]) -> list[str]:
     ]
 
 
+def parse_number(text: str) -> float | None:
+    """With a decimal point or a decimal comma. Empty is NaN, and anything else None."""
+    digits = text.replace(" ", "").replace("\N{MINUS SIGN}", "-").replace(",", ".")
+    if not digits:
+        return math.nan
+    return float(digits) if re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", digits) else None
+
+
 @dataclass(frozen=True)
 class Table:
     path: Path
@@ -61,24 +70,26 @@ class Table:
         return self.columns[found]
 
     def numbers(self, name: str) -> list[float]:
-        """Return a column as numbers, with a decimal point or a decimal comma."""
+        """Return a column as numbers, NaN where it is empty."""
         numbers = []
         for line, cell in zip(self.lines, self.column(name), strict=True):
-            digits = cell.replace(" ", "").replace("\N{MINUS SIGN}", "-").replace(",", ".")
-            if not re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", digits):
+            number = parse_number(cell)
+            if number is None:
                 raise CallunaError(
                     f"{self.path}, line {line}: '{cell}' in column '{name}' is not a plain "
                     "number. Write it without thousands separators or units."
                 )
-            numbers.append(float(digits))
+            numbers.append(number)
         return numbers
+
+
+def decode(content: bytes) -> CharsetMatch | None:
+    return from_bytes(content, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1.0).best()
 
 
 def read_table(path: Path, known: Sequence[str]) -> Table:
     """Read a table whose header row holds at least one of the `known` column names."""
-    decoded = from_bytes(
-        path.read_bytes(), cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1.0
-    ).best()
+    decoded = decode(path.read_bytes())
     if decoded is None:
         raise CallunaError(f"{path} is not a text table. Save it as CSV (UTF-8).")
     text = str(decoded)
@@ -93,6 +104,8 @@ def read_table(path: Path, known: Sequence[str]) -> Table:
         if count > 1:
             raise CallunaError(f"{path} has {count} columns named '{name}'. Rename all but one.")
     body = [(line, cells) for line, cells in body if cells != header]
+    if not body:
+        raise CallunaError(f"{path} has no rows below its header. Add some.")
     for line, cells in body:
         if any(cells[len(header) :]):
             raise CallunaError(
@@ -110,15 +123,18 @@ def read_table(path: Path, known: Sequence[str]) -> Table:
 def _below_header(text: str, delimiter: str, known: Sequence[str]) -> list[tuple[int, list[str]]]:
     """Return the filled rows from the header on, with their line numbers."""
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
-    rows: list[tuple[int, list[str]]] = []
     try:
-        for raw in reader:
-            cells = [tidy(cell) for cell in raw]
-            if any(cells) and (rows or find_name(known, cells)):
-                rows.append((reader.line_num, cells))
+        rows = [(reader.line_num, [tidy(cell) for cell in raw]) for raw in reader]
     except csv.Error:
         return []
-    return rows
+    rows = [(line, cells) for line, cells in rows if any(cells)]
+    wanted = set(map(fold, known))
+    headers = [at for at, (_, cells) in enumerate(rows) if wanted & set(map(fold, cells))]
+    # A title may be a column's name too, such as "Species", but it stands alone in its row.
+    widths = [sum(map(bool, rows[at][1])) for at in headers[:2]]
+    if widths and widths[0] == 1 < widths[-1]:
+        del headers[0]
+    return rows[headers[0] :] if headers else []
 
 
 def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -18,7 +18,7 @@ from ..geo.grid import reproject
 from ..geo.label_files import Drawn, place, read_drawn, to_pixel_areas
 from ..geo.stack import Stack, open_stack
 from ..geo.styles import Style
-from ..geo.vectors import write_layer
+from ..geo.vectors import require_replaceable, write_layer
 from ..heath import Entry
 from ..legend import default_colour
 from ..outputs import staging
@@ -43,7 +43,10 @@ class Problem(NamedTuple):
 
 
 def check_labels(job: CheckLabels) -> Result:
+    require_replaceable(job.out, "problems")
     drawn = read_drawn(job.labels, job.class_field, job.layer, job.labels_crs)
+    if not len(drawn.names):
+        raise CallunaError(f"{job.labels} has no label to check. Add some.")
     with open_stack(job.image, job.lidar) as stack:
         problems = [*_faulty(drawn), *_misspelled(drawn), *_misplaced(drawn, stack)]
         problems += _unconvincing(drawn, stack, job.weights, np.random.default_rng(job.seed))
@@ -135,11 +138,10 @@ def _misplaced(drawn: Drawn, stack: Stack) -> Iterator[Problem]:
 def _unconvincing(
     drawn: Drawn, stack: Stack, weights: Path | None, rng: np.random.Generator
 ) -> list[Problem]:
-    try:
-        with progress.listening(progress.Listener()):  # its warnings are among the problems
-            labels, legend = place(drawn, stack.grid, stack.main.path, allow_covered=True)
-    except CallunaError:
-        return []
+    if not len(to_pixel_areas(drawn.shapes[drawn.usable], drawn.crs, stack.grid)[0]):
+        return []  # each of them is listed already
+    with progress.listening(progress.Listener()):  # its warnings are among the problems
+        labels, legend = place(drawn, stack.grid, stack.main.path, allow_covered=True)
     source = LayerSource(stack, labels, legend)
     if not len(labels) or not len(source.ground(labels).pixels(1000, rng)[1]):
         return [

@@ -7,15 +7,17 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-import rasterio
 import shapely
+from rasterio.io import MemoryFile
 
 from .. import progress
 from ..errors import CallunaError
+from ..geo.bands import bad_bands
 from ..geo.grid import Grid
 from ..geo.label_files import SUGGESTED, place, read_drawn
 from ..geo.labels import Labels
 from ..geo.patch import Patch, window_at
+from ..geo.raster import Raster
 from ..geo.stack import open_stack
 from ..limits import MAX_CHIPS
 from ..outputs import staging
@@ -49,8 +51,8 @@ def cut_chips(job: Chips, folder: Path) -> int:
         centres = _centres(labels, job.size)
         # Chips of polygons nearer than this could share pixels.
         groups = clusters(labels, job.size * 1.5)
-        folders = folder_names(legend.names)
-        wavelengths, rows = stack.main.wavelengths, []
+        folders = _folder_names(legend.names)
+        rows = []
         spots = zip(*(column.tolist() for column in centres), strict=True)
         for row, column, owner in progress.track(spots, "Cutting chips", len(centres.rows)):
             box = window_at(row, column, job.size)
@@ -58,7 +60,7 @@ def cut_chips(job: Chips, folder: Path) -> int:
             if patch.valid[job.size // 2, job.size // 2]:
                 k = labels.classes[owner]
                 path = f"{folders[k]}/r{row}_c{column}.tif"
-                _write_chip(folder / path, patch, stack.grid.cropped(box), wavelengths)
+                _write_chip(folder / path, patch, stack.grid.cropped(box), stack.main)
                 x, y = stack.grid.transform @ (box.left + job.size / 2, box.top + job.size / 2)
                 rows.append(
                     [
@@ -99,7 +101,7 @@ def _centres(labels: Labels, size: int) -> sampling.Centres:
     )
 
 
-def folder_names(names: Sequence[str]) -> list[str]:
+def _folder_names(names: Sequence[str]) -> list[str]:
     """Names that any file system takes, and tells apart. The index has the real ones."""
     folders: list[str] = []
     for name in names:
@@ -112,14 +114,30 @@ def folder_names(names: Sequence[str]) -> list[str]:
     return folders
 
 
-def _write_chip(path: Path, patch: Patch, grid: Grid, wavelengths: Sequence[float] | None) -> None:
-    path.parent.mkdir(exist_ok=True)
-    count, height, width = patch.pixels.shape
-    with rasterio.open(
-        path, "w", "GTiff", width, height, count, grid.crs, grid.transform, patch.pixels.dtype,
-        compress="deflate", photometric="rgb" if count == 3 and not wavelengths else "minisblack",
-    ) as chip:  # fmt: skip
-        chip.write(patch.pixels)
-        chip.write_mask(patch.valid)
-        for band, nm in enumerate(wavelengths or (), 1):
-            chip.update_tags(band, wavelength=nm, wavelength_units="Nanometers")
+def _write_chip(path: Path, patch: Patch, grid: Grid, image: Raster) -> None:
+    """With the image's data type and band tags, so that a model from chips can map the image."""
+    pixels, wavelengths = patch.pixels, image.wavelengths
+    if not image.calibrated and not np.isnan(pixels).any():
+        pixels = pixels.astype(np.result_type(*image.dataset.dtypes))
+    count, height, width = pixels.shape
+    # Made in memory, as GDAL does not report what a full disk loses while a file is closed.
+    with MemoryFile() as file:
+        with file.open(
+            driver="GTiff",
+            width=width,
+            height=height,
+            count=count,
+            crs=grid.crs,
+            transform=grid.transform,
+            dtype=pixels.dtype,
+            compress="deflate",
+            photometric="rgb" if count == 3 and not wavelengths else "minisblack",
+        ) as chip:
+            chip.write(pixels)
+            chip.write_mask(patch.valid)
+            for band, nm in enumerate(wavelengths or (), 1):
+                chip.update_tags(band, wavelength=nm, wavelength_units="Nanometers")
+            for position in bad_bands(image.dataset, image.indexes):
+                chip.update_tags(position + 1, bbl=0)
+        path.parent.mkdir(exist_ok=True)
+        path.write_bytes(file.read())

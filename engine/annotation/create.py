@@ -10,18 +10,18 @@ import shapely
 
 from .. import progress
 from ..errors import CallunaError, listing
-from ..geo.areas import discs
+from ..geo.areas import discs, nominal_metres
 from ..geo.grid import Grid
-from ..geo.label_files import SUGGESTED
+from ..geo.label_files import CLASS_FIELD, SUGGESTED
 from ..geo.labels import only_areas
 from ..geo.raster import read_grid
-from ..geo.vectors import Features, read_features, read_legend
+from ..geo.vectors import Features, read_features
 from ..heath import HEATH, Entry
 from ..legend import class_name
 from ..tables import fold, read_table, split_names
 from ..tasks.declare import Result
 from ..tasks.labelling import Annotate, ImportLabels
-from .layer import read_legend_table, save_labels
+from .layer import entries_of, read_legend_table, save_labels
 
 
 def annotate(job: Annotate) -> Result:
@@ -42,8 +42,9 @@ def annotate(job: Annotate) -> Result:
 
 def import_labels(job: ImportLabels) -> Result:
     grid = read_grid(job.image)
-    source = read_features(job.labels, job.class_field or "class", job.layer, job.labels_crs)
-    names = [class_name(value) for value in source.field(job.class_field or "class").tolist()]
+    field = job.class_field or CLASS_FIELD
+    source = read_features(job.labels, field, job.layer, job.labels_crs)
+    names = source.names(field).tolist()
     if job.rename:
         names = _renamed(names, job.rename)
     kept = np.flatnonzero(
@@ -57,8 +58,7 @@ def import_labels(job: ImportLabels) -> Result:
     if not len(kept):
         raise CallunaError(
             f"No feature of {job.labels} has a class and lies on {job.image}. Check the class "
-            "field "
-            "and the CRS."
+            "field and the CRS."
         )
     if len(kept) < len(names):
         progress.warn(
@@ -66,8 +66,7 @@ def import_labels(job: ImportLabels) -> Result:
             "are left out."
         )
     classes = np.array(names, object)[kept]
-    styled = {fold(entry.name): entry for entry in read_legend(job.labels)}
-    entries = [styled.get(fold(name), Entry(name)) for name in sorted(set(classes))]
+    entries = entries_of(classes, job.labels)
     fields = {**carried_fields(source, kept, "imported"), "class": classes}
     save_labels(
         job.out, grid.crs, entries, grid.to_world(_as_polygons(shapes, job.radius, grid)), fields
@@ -95,7 +94,7 @@ def _renamed(names: list[str], path: Path) -> list[str]:
 
 
 def _as_polygons(shapes: np.ndarray, radius: float, grid: Grid) -> np.ndarray:
-    pixel = grid.pixel_metres or (1.0, 1.0)
+    pixel = nominal_metres(grid)
     radius = max(radius, 0.71 * max(pixel))
     shapes = shapely.make_valid(shapes, method="structure")
     for index in np.flatnonzero(shapely.get_dimensions(shapes) < 2):

@@ -19,6 +19,7 @@ from ..background import prefetch
 from ..errors import CallunaError
 from ..geo.bands import visible_bands
 from ..geo.grid import apply_affine
+from ..geo.patch import Patch
 from ..geo.raster import Raster, read_grid
 from ..geo.styles import Style
 from ..geo.vectors import write_layer
@@ -81,18 +82,23 @@ def _build(job: Graphs, chips: ChipList, folder: Path) -> tuple[Result, dict[int
     first = Raster(chips.paths[0])
     visible, placed = visible_bands(first.count, first.wavelengths), first.grid.crs is not None
     first.close()
-    white = 255.0
-    if first.dtype is not np.uint8:
-        some = (read_chip(path) for path in chips.paths[:: len(chips.paths) // 50 + 1])
-        white = max(float(np.nanpercentile(chip.pixels[visible], 99.9)) for chip in some) or 1.0
 
-    def build(path: Path) -> Graph:
+    def read(path: Path) -> Patch:
         chip = read_chip(path)
         if len(chip.pixels) != first.count:
             raise CallunaError(
                 f"{path.name} has other bands than {first.path.name}. Use chips from one sensor."
             )
-        return BUILDERS[job.graph](to_picture(chip, visible, white, np.full(3, 0.4)), None)
+        return chip
+
+    # White is found as the network finds it, so that the graphs do not depend on the bit depth.
+    some = map(read, chips.paths[:: len(chips.paths) // 50 + 1])
+    colours = np.concatenate([chip.pixels[visible][:, chip.valid].ravel() for chip in some])
+    colours = colours[np.isfinite(colours)]
+    white = float(np.percentile(colours, 99.9)) if colours.any() else 1.0
+
+    def build(path: Path) -> Graph:
+        return BUILDERS[job.graph](to_picture(read(path), visible, white, np.full(3, 0.4)), None)
 
     legend = make_legend(chips.names, folder)
     cv2.setNumThreads(1)  # the chips run in parallel instead

@@ -17,9 +17,9 @@ from ..geo.grid import reproject
 from ..geo.styles import Style, add_table
 from ..geo.vectors import read_legend, write_layer, writing
 from ..heath import HEATH, Entry
-from ..legend import class_name, default_colour
+from ..legend import class_name, default_colour, make_legend
 from ..limits import MAX_CLASSES
-from ..outputs import staging
+from ..outputs import not_written, staging
 from ..tables import fold, read_table
 
 LAYER = "labels"
@@ -53,7 +53,7 @@ def read_legend_table(path: Path) -> list[Entry]:
     return entries
 
 
-def merged(entries: Iterable[Entry]) -> list[Entry]:
+def _merged(entries: Iterable[Entry]) -> list[Entry]:
     """The first entry of each name, with a colour, and with the heath legend's names if any."""
     heath = {entry.name: entry for entry in HEATH}
     found: dict[str, Entry] = {}
@@ -68,6 +68,13 @@ def merged(entries: Iterable[Entry]) -> list[Entry]:
             f"That makes {len(found):,} classes; the limit is {MAX_CLASSES}. Merge some."
         )
     return list(found.values())
+
+
+def entries_of(names: Iterable[str], source: Path) -> list[Entry]:
+    """The classes among `names`, spelled as training would, and styled as `source` has them."""
+    styled = {fold(entry.name): entry for entry in read_legend(source)}
+    legend = make_legend([name for name in names if name], source)
+    return [styled.get(fold(name), Entry(name)) for name in legend.names]
 
 
 def save_labels(
@@ -86,22 +93,19 @@ def save_labels(
     shapes, fields = np.empty(0, object) if shapes is None else shapes, fields or {}
     if not path.exists():
         with staging() as stage:
-            return write_labels(stage.draft(path), crs, merged(entries), shapes, fields)
+            return write_labels(stage.draft(path), crs, _merged(entries), shapes, fields)
     known = read_legend(path)
     if not known:
         raise CallunaError(
             f"{path} exists and is not a label layer that Calluna made, so it is left alone. "
-            "Choose "
-            "another name; Import labels can copy its features."
+            "Choose another name; Import labels can copy its features."
         )
     own = pyogrio.read_info(path, LAYER)["crs"]
-    return write_labels(
-        path,
-        own and CRS.from_user_input(own),
-        merged([*known, *entries]),
-        reproject(shapes, crs, own),
-        fields,
-    )
+    legend, shapes = _merged([*known, *entries]), reproject(shapes, crs, own)
+    try:
+        return write_labels(path, own and CRS.from_user_input(own), legend, shapes, fields)
+    except OSError as error:
+        raise not_written(path, error) from error
 
 
 def write_labels(

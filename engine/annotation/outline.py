@@ -11,20 +11,22 @@ from scipy import ndimage
 
 from .. import progress
 from ..errors import CallunaError
+from ..geo.areas import nominal_metres
+from ..geo.label_files import CLASS_FIELD
 from ..geo.patch import Patch, window_at
 from ..geo.stack import Stack, open_stack
 from ..geo.vectors import read_features
 from ..heath import Entry
-from ..legend import class_name
 from ..tasks.declare import Result
 from ..tasks.labelling import Outline
 from .create import carried_fields
-from .layer import save_labels
+from .layer import entries_of, save_labels
 
 _FINE_REACH, _COARSE_REACH = 240, 24  # pixels, where texture shows and where it does not
 _MOST_CELLS = 96  # from the point to the edge, in the reduced picture that the stand is grown in
 _COMPONENTS = 5
-TOLERANCE = 2.5
+_TOLERANCE = 2.5
+_PHOTO_METRES = 0.05  # the pixel of a picture that is not georeferenced at all
 
 
 def outline(job: Outline) -> Result:
@@ -32,7 +34,7 @@ def outline(job: Outline) -> Result:
         grid = stack.grid
         if job.points:
             source = read_features(
-                job.points, job.class_field or "class", job.layer, job.labels_crs
+                job.points, job.class_field or CLASS_FIELD, job.layer, job.labels_crs
             )
             located = np.flatnonzero(shapely.get_num_coordinates(source.shapes) > 0)
             points = grid.to_pixels(shapely.point_on_surface(source.shapes[located]), source.crs)
@@ -54,16 +56,13 @@ def outline(job: Outline) -> Result:
     if not (job.points and job.out):
         return {"wkt": polygons[0].wkt, "summary": polygons[0].wkt}
     kept = located[found]
-    values = source.field(job.class_field) if job.class_field else source.find("class")
-    names = [""] * len(kept) if values is None else list(map(class_name, values[kept].tolist()))
-    fields = {**carried_fields(source, kept, "outlined"), "class": np.array(names, object)}
-    save_labels(
-        job.out,
-        grid.crs,
-        [Entry(name or "unnamed") for name in sorted(set(names))],
-        polygons,
-        fields,
-    )
+    field = job.class_field or CLASS_FIELD
+    named = job.class_field or source.find(field) is not None
+    names = source.names(field)[kept] if named else np.full(len(kept), "", object)
+    fields = {**carried_fields(source, kept, "outlined"), "class": names}
+    # A label layer is known by its legend, so that may not be empty.
+    entries = entries_of(names, job.points) or [Entry("unnamed")]
+    save_labels(job.out, grid.crs, entries, polygons, fields)
     return {
         "labels": str(job.out),
         "outlined": len(found),
@@ -82,7 +81,7 @@ def _parse_point(text: str) -> shapely.Point:
 
 
 def _reach(stack: Stack, metres: float | None) -> int:
-    size = max(stack.grid.pixel_metres or (0.05,))
+    size = _PHOTO_METRES if stack.grid.transform.is_identity else max(nominal_metres(stack.grid))
     if metres:
         return int(np.clip(metres / size, 4, 1024 if stack.channels <= 16 else 128))
     return int(np.clip(10 / size, _COARSE_REACH, _FINE_REACH if stack.channels <= 16 else 64))
@@ -157,7 +156,7 @@ def _grow(features: np.ndarray, valid: np.ndarray, blur: float) -> np.ndarray:
     for _ in range(2):
         centre = (features[inside].mean(axis=0) + features[seed].mean(axis=0)) / 2
         alike = (
-            valid & (np.square(features - centre).mean(axis=-1) < TOLERANCE) & (distance < middle)
+            valid & (np.square(features - centre).mean(axis=-1) < _TOLERANCE) & (distance < middle)
         )
         # Opening cuts the necks through which a region would leak into its neighbour.
         alike = cv2.morphologyEx(alike.astype(np.uint8), cv2.MORPH_OPEN, kernel) > 0

@@ -11,6 +11,7 @@ from ..geo.label_files import SUGGESTED, place, read_drawn
 from ..geo.labels import Labels
 from ..geo.patch import Patch
 from ..geo.stack import open_stack
+from ..geo.vectors import Features, require_replaceable
 from ..mapping.region import choose_region
 from ..models.scaling import moments
 from ..outputs import staging
@@ -18,19 +19,26 @@ from ..tasks.declare import Result
 from ..tasks.labelling import Suggest
 from ..training.layers import LayerSource
 from .glance import Glance, log_odds
-from .layer import write_labels
+from .layer import LAYER, write_labels
 
 _CANDIDATES = 2000
 _KNOWN_WINDOWS = 3000
 
 
 def suggest(job: Suggest) -> Result:
+    require_replaceable(job.out, LAYER, _holds_labels)
     rng = np.random.default_rng(job.seed)
     with open_stack(job.image, job.lidar) as stack:
         drawn = read_drawn(job.labels, job.class_field, job.layer, job.labels_crs)
         labels, legend = place(drawn, stack.grid, stack.main.path)
         source = LayerSource(stack, labels, legend)
         source.require_two_classes(job.labels)
+        labels = source.ground(labels).with_data()
+        if len(set(labels.classes)) < 2:
+            raise CallunaError(
+                f"Fewer than two classes of {job.labels} lie where {stack.main.path} has data. "
+                "Check its nodata value, or add labels."
+            )
         glance = Glance(source, job.weights, rng)
         some = labels[np.sort(rng.permutation(len(labels))[:_KNOWN_WINDOWS])]
         known, owners = glance.describe(
@@ -66,6 +74,11 @@ def suggest(job: Suggest) -> Result:
         "count": len(chosen),
         "summary": f"{len(chosen)} places to label, the most useful first: {job.out}",
     }
+
+
+def _holds_labels(earlier: Features) -> bool:
+    origins = earlier.find("origin")
+    return origins is None or set(origins) != {SUGGESTED}
 
 
 def _candidates(job: Suggest, source: LayerSource, rng: np.random.Generator) -> Labels:

@@ -10,11 +10,10 @@ from ..errors import CallunaError
 from ..geo.label_files import Drawn, place, read_drawn
 from ..geo.maps import ClassMap
 from ..legend import Legend
-from ..monitoring.sample import DESIGN_FIELDS
 from ..outputs import staging
 from ..tasks.declare import Result
 from ..tasks.mapping import Assess
-from .check_points import assess_points
+from .check_points import assess_points, read_design
 from .metrics import HEADLINE, summarise, weakest_classes
 from .reference import match_classes, share_seen_in_training
 from .tally import Tally
@@ -25,10 +24,8 @@ _TILE = 2048
 def assess(job: Assess) -> Result:
     drawn = read_drawn(job.reference, job.class_field, job.layer, job.labels_crs)
     with ClassMap(job.map) as mapped:
-        if set(DESIGN_FIELDS) <= set(drawn.fields):
-            result = assess_points(drawn, drawn.fields, mapped)
-        else:
-            result = _assess_drawn(drawn, mapped)
+        design = read_design(drawn)
+        result = assess_points(drawn, design, mapped) if design else _assess_drawn(drawn, mapped)
     for note in result["notes"]:
         progress.warn(note)
     shown = ", ".join(f"{title} {result[key]:.1%}" for key, title in HEADLINE.items())

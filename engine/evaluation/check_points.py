@@ -10,23 +10,49 @@ from ..geo.areas import discs, require_metres
 from ..geo.label_files import Drawn
 from ..geo.labels import Labels
 from ..geo.maps import ClassMap
-from ..legend import make_legend
+from ..legend import class_name, make_legend
 from ..monitoring.zones import class_areas_by_tile, class_areas_in
+from ..tables import find_name, parse_number
 from ..tasks.declare import Result
 from .estimators import Estimate, StratifiedSample
 from .metrics import figures, or_none
 from .reference import match_classes, share_seen_in_training
 
+# What the estimates need of the fields that Sample wrote. A Shapefile cuts longer names short.
+_STRATUM, _AMOUNTS = "stratum", ("stratum_m2", "sampled_m2", "radius_m")
+
+
+def read_design(drawn: Drawn) -> dict[str, np.ndarray] | None:
+    """None where the reference is not a sample. A table or a KML file holds numbers as text."""
+    spelled = {name: find_name([name], list(drawn.fields)) for name in (_STRATUM, *_AMOUNTS)}
+    if not (spelled["stratum_m2"] or (spelled[_STRATUM] and spelled["sampled_m2"])):
+        return None
+    design = {}
+    for name, field in spelled.items():
+        if field is None:
+            raise CallunaError(
+                f"{drawn.path} holds check points, but has lost their field '{name}'. Export them "
+                "again with every field."
+            )
+        texts = [class_name(value) for value in drawn.fields[field].tolist()]
+        numbers = [] if name == _STRATUM else list(map(parse_number, texts))
+        if None in numbers:
+            raise CallunaError(
+                f"{drawn.path} has '{texts[numbers.index(None)]}' in the field '{name}', which is "
+                "not a plain number. Write it without thousands separators or units."
+            )
+        design[name] = np.array(numbers or texts)
+    return design
+
 
 def assess_points(drawn: Drawn, design: dict[str, np.ndarray], mapped: ClassMap) -> Result:
-    """`design` has the fields that Sample wrote."""
-    designed = np.isfinite(design["stratum_m2"].astype(float))
+    designed = np.isfinite(design["stratum_m2"])
     used = np.flatnonzero(designed & drawn.usable)
     if not len(used):
         raise CallunaError(
             f"No check point of {drawn.path} has a class yet. Record them in the field first."
         )
-    radii = design["radius_m"][used].astype(float)
+    radii = design["radius_m"][used]
     pixel = require_metres(mapped.grid, mapped.path)
     points = mapped.grid.to_pixels(shapely.centroid(drawn.shapes[used]), drawn.crs)
     plots = discs(points, np.maximum(radii, min(pixel) / 5000), pixel)
@@ -39,19 +65,16 @@ def assess_points(drawn: Drawn, design: dict[str, np.ndarray], mapped: ClassMap)
     }
     used, plots, seen = used[on_map], plots[on_map], seen[on_map]
     stratum_names, first, strata = np.unique(
-        design["stratum"][used].astype(str), return_index=True, return_inverse=True
+        design["stratum"][used], return_index=True, return_inverse=True
     )
-    areas, whole = (
-        design["stratum_m2"][used][first].astype(float),
-        float(np.nanmax(design["sampled_m2"].astype(float))),
-    )
+    areas, whole = design["stratum_m2"][used][first], float(np.nanmax(design["sampled_m2"]))
     if not len(used) or abs(areas.sum() / whole - 1) > 1e-6:
-        missing = sorted(set(design["stratum"][designed].astype(str)) - set(stratum_names))
+        missing = sorted(set(design["stratum"][designed]) - set(stratum_names))
         raise CallunaError(
             f"{drawn.path} has no visited point on {mapped.path} for part of the area that was "
-            "sampled "
-            f"(strata: {listing(missing) if missing else 'removed or mixed'}), so nothing can be "
-            "estimated for the whole. Visit at least two points of each stratum, from one sample."
+            f"sampled (strata: {listing(missing) if missing else 'removed or mixed'}), so nothing "
+            "can be estimated for the whole. Visit at least two points of each stratum, from one "
+            "sample."
         )
     legend = make_legend(drawn.names[used].tolist(), drawn.path)
     names, to_map, notes = match_classes(legend.names, mapped, drawn.path)
@@ -65,8 +88,7 @@ def assess_points(drawn: Drawn, design: dict[str, np.ndarray], mapped: ClassMap)
     if radii.any():
         basis += (
             f" Each is compared with the class that dominates the map within {radii.max():g} m, "
-            "so the "
-            "areas are those of stands that dominate such a plot: smaller patches are "
+            "so the areas are those of stands that dominate such a plot: smaller patches are "
             "under-counted."
         )
     return {
@@ -140,7 +162,6 @@ def _notes(counts: dict[str, int], trained_on: float | None, thin: list[str]) ->
     if trained_on and trained_on >= 0.005:
         notes.append(
             f"{trained_on:.0%} of the plots' ground is ground that the model was trained on. If "
-            "the "
-            "check points themselves were used as labels, these figures overstate the accuracy."
+            "the check points themselves were used as labels, these figures overstate the accuracy."
         )
     return notes

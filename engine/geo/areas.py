@@ -11,12 +11,25 @@ import shapely
 from ..errors import CallunaError
 from .grid import GEOD, Box, Grid, reproject
 
+METRES_PER_DEGREE = 111_320
+
 
 def require_metres(grid: Grid, path: Path) -> tuple[float, float]:
     """The pixel's width and height in metres."""
     if grid.pixel_metres is None:
         raise CallunaError(f"{path} has no CRS, so metres cannot be found. Assign its CRS first.")
     return grid.pixel_metres
+
+
+def nominal_metres(grid: Grid) -> tuple[float, float]:
+    """The same where a guess will do: without a CRS, the grid's units are taken as metres."""
+    a, b, _, d, e, _ = grid.transform[:6]
+    unit = METRES_PER_DEGREE if math.hypot(a, d) < 1e-4 else 1  # no camera's pixel is that small
+    return grid.pixel_metres or (unit * math.hypot(a, d), unit * math.hypot(b, e))
+
+
+def nominal_side(grid: Grid) -> float:
+    return math.sqrt(math.prod(nominal_metres(grid)))
 
 
 def square_metres(shapes: np.ndarray, grid: Grid) -> np.ndarray:

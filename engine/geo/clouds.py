@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import errno
 import math
+import shutil
 from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
@@ -19,9 +21,10 @@ from ..errors import CallunaError
 from ..outputs import staging
 from ..tasks.declare import Result
 from ..tasks.preparing import Height
+from .areas import METRES_PER_DEGREE, nominal_side
 from .grid import Box, Grid
 from .maps import Band, write_band
-from .raster import read_grid
+from .raster import grid_of, open_dataset
 from .terrain import fill_pits, terrain_from
 
 GROUND, WATER = 2, 9
@@ -38,12 +41,12 @@ def height(job: Height) -> Result:
     header = _read_header(job.cloud)
     cloud_crs = header.parse_crs()
     own = _own_grid(header, cloud_crs, job.pixel_size)
-    target = read_grid(job.image) if job.image else own
+    target, inputs = own, []
+    if job.image:
+        with open_dataset(job.image) as image:
+            target, inputs = grid_of(image), image.files
     # Cells much smaller than the spacing of the points would mostly be empty.
-    sizes = [
-        math.sqrt(math.prod(g.pixel_metres or (abs(g.transform.a),) * 2)) for g in (own, target)
-    ]
-    step = max(1, round(sizes[0] / sizes[1]))
+    step = max(1, round(nominal_side(own) / nominal_side(target)))
     grid = target.scaled(step, step)
     if grid.height * grid.width > _MOST_CELLS:
         raise CallunaError(
@@ -56,7 +59,7 @@ def height(job: Height) -> Result:
         if p
     }
     tallest = 0.0
-    with staging() as stage, ExitStack() as opened:
+    with staging(inputs) as stage, ExitStack() as opened:
         drafts = {name: stage.draft(path) for name, path in paths.items()}
         with progress.span(0, 0.6):
             cells = _Cells(drafts["height"].parent, grid)
@@ -125,7 +128,7 @@ def _metres_per_unit(crs: pyproj.CRS | None, axis: int) -> float:
 
 def _own_grid(header: laspy.LasHeader, crs: pyproj.CRS | None, pixel_size: float | None) -> Grid:
     (left, bottom, _), (right, top, _) = header.mins, header.maxs
-    unit = 111_320 if crs and crs.is_geographic else _metres_per_unit(crs, 0)
+    unit = METRES_PER_DEGREE if crs and crs.is_geographic else _metres_per_unit(crs, 0)
     spacing = unit * math.sqrt(
         (right - left) * (top - bottom) * _POINTS_PER_CELL / header.point_count
     )
@@ -147,6 +150,9 @@ class _Cells:
         self.grid, self.points, self.ground_points = grid, 0, 0
         self.base = 0.0  # taken off all heights: a new file is zeros, which must mean "no point"
         shape = (3, grid.height, grid.width)
+        # A mapped file that meets a full disk ends the process, with no error to catch.
+        if (needed := 4 * math.prod(shape)) > shutil.disk_usage(folder).free:
+            raise OSError(errno.ENOSPC, f"the work needs {needed / 1e9:.2g} GB")
         self.store: np.ndarray = np.memmap(folder / "cells", np.float32, "w+", shape=shape)
 
     def close(self) -> None:

@@ -22,6 +22,7 @@ from .raster import grid_of, open_dataset, reading
 from .vectors import read_features, read_legend
 
 SUGGESTED = "suggested"
+CLASS_FIELD = "class"
 
 
 @dataclass(frozen=True)
@@ -50,13 +51,11 @@ def read_drawn(
 ) -> Drawn:
     if _is_raster(path):
         return _trace_raster(path)
-    features = read_features(path, class_field or "class", layer, crs)
-    names = np.array(
-        [class_name(v) for v in features.field(class_field or "class").tolist()], object
-    )
+    features = read_features(path, class_field or CLASS_FIELD, layer, crs)
+    names = features.names(class_field or CLASS_FIELD)
     origins = features.find("origin")
     independent = np.ones(len(names), bool) if origins is None else origins != SUGGESTED
-    colours = {entry.name: entry.colour for entry in read_legend(path)}
+    colours = {class_name(entry.name): entry.colour for entry in read_legend(path)}
     return Drawn(
         path,
         features.shapes,
@@ -91,6 +90,7 @@ def _trace_raster(path: Path) -> Drawn:
         for box in grid.box.tiles(2048):
             values = dataset.read(1, window=box.window, masked=True)
             labelled = ~np.ma.getmaskarray(values) & np.isfinite(values.data)
+            labelled &= values.data > -9999  # a gap, declared or not
             if 0 not in stated and dataset.nodata is None:
                 labelled &= values.data != 0
             present = np.unique(values.data[labelled])
@@ -131,7 +131,7 @@ def place(
     """Put the usable labels on the grid of the raster `target`, and say what was left out."""
     usable = np.flatnonzero(drawn.usable)
     if not len(usable):
-        raise CallunaError(f"{drawn.path} has no feature with both a shape and a class. Add some.")
+        raise CallunaError(f"{drawn.path} has no label with both a shape and a class. Add some.")
     if len(usable) < len(drawn.names):
         progress.warn(
             f"{len(drawn.names) - len(usable)} features of {drawn.path} have no shape or no "
@@ -151,6 +151,7 @@ def place(
     index = {name: legend.index_of(name) for name in set(names)}
     classes = np.array([index[name] for name in names])
     labels = without_conflicts(Labels(shapes, classes, origins, drawn.independent[origins]))
+    contested = shapely.area(shapes).sum() - shapely.area(labels.shapes).sum()
     covered = [
         n for n, area in zip(legend.names, labels.areas(len(legend)), strict=True) if not area
     ]
@@ -158,6 +159,11 @@ def place(
         raise CallunaError(
             f"In {drawn.path}, every label of {listing(covered)} lies under a label of another "
             "class, so neither counts there. Cut the overlap out of the larger polygon."
+        )
+    if contested >= 1:
+        progress.warn(
+            f"Labels of different classes overlap in {drawn.path}, and that ground is left out. "
+            "Check labels shows where."
         )
     return labels, legend
 
@@ -173,7 +179,9 @@ def to_pixel_areas(
     broken = ~shapely.is_valid(moved)
     moved[broken] = shapely.make_valid(moved[broken], method="structure")
     parts, origins = shapely.get_parts(moved, return_index=True)
-    filled = ~shapely.is_empty(parts)
+    # Repair leaves a sliver for each slip of the mouse, which must not grow into a label.
+    slivers = (broken & (shapely.area(moved) >= 1))[origins] & (shapely.area(parts) < 0.5)
+    filled = ~shapely.is_empty(parts) & ~slivers
     parts, origins = at_least_a_pixel(parts[filled]), origins[filled]
     overhanging = ~shapely.contains(grid.box.polygon, parts)
     parts[overhanging] = only_areas(shapely.intersection(parts[overhanging], grid.box.polygon))

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import math
 from pathlib import Path
 
 import cv2
 import numpy as np
 from scipy import ndimage
 
+from .areas import nominal_side
 from .grid import Box, Grid
 from .raster import Raster
 
@@ -27,7 +27,7 @@ class Lidar:
 
     def read(self, box: Box, grid: Grid) -> tuple[np.ndarray, np.ndarray]:
         """Return float32 values and where every band has one."""
-        own, wanted = _pixel_size(self.raster.grid), _pixel_size(grid)
+        own, wanted = nominal_side(self.raster.grid), nominal_side(grid)
         reach = min(HOLE_REACH * max(1, round(own / wanted)), 256)
         outer = box.grown(reach)
         values = _with_gaps(*self.raster.read(outer, grid))
@@ -40,7 +40,7 @@ class Lidar:
 
     def _ground(self, box: Box, grid: Grid) -> np.ndarray:
         """The surface with all that is narrower than the reach taken off: a grey opening."""
-        size = _pixel_size(grid)
+        size = nominal_side(grid)
         step = max(1, round(GROUND_REACH_METRES / _GROUND_CELLS / size))
         cells = max(5, round(GROUND_REACH_METRES / (step * size))) | 1
         outer = box.in_cells(step).grown(cells + 1)
@@ -58,11 +58,6 @@ class Lidar:
             opened[np.isinf(opened) | np.isnan(band)] = np.nan
             grounds.append(ndimage.map_coordinates(fill_holes(opened, 3), at, order=1))
         return np.stack(grounds)
-
-
-def _pixel_size(grid: Grid) -> float:
-    metres = grid.pixel_metres
-    return math.sqrt(math.prod(metres) if metres else abs(grid.transform.determinant))
 
 
 def _rests_on_zero(values: np.ndarray) -> bool:

@@ -5,10 +5,11 @@ from __future__ import annotations
 import re
 import sqlite3
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyogrio
@@ -20,8 +21,10 @@ from rasterio.errors import CRSError
 
 from ..errors import CallunaError, listing
 from ..heath import Entry
+from ..legend import class_name
 from ..limits import MAX_FEATURES
 from ..tables import find_name, read_table
+from . import shapefiles
 from .grid import reproject
 
 _DEGREE_COLUMNS = (("longitude", "lon", "long", "lng"), ("latitude", "lat"))
@@ -48,8 +51,12 @@ class Features:
             )
         return values
 
+    def names(self, field: str) -> np.ndarray:
+        """A field's values as names, empty where there is none."""
+        return np.array([class_name(value) for value in self.field(field).tolist()], object)
 
-def parse_crs(text: str) -> CRS:
+
+def _parse_crs(text: str) -> CRS:
     try:
         return CRS.from_user_input(text)
     except CRSError as error:
@@ -61,7 +68,7 @@ def read_features(
 ) -> Features:
     """Read a layer. `field` helps to choose among several; `crs` overrides the file's own."""
     if path.suffix.lower() in (".csv", ".tsv", ".txt"):
-        features = _read_points(path, field)
+        features = _read_points(path, field, plane_first=bool(crs))
     else:
         try:
             with warnings.catch_warnings(action="ignore"):  # about dropped Z and M values
@@ -71,7 +78,7 @@ def read_features(
                 f"Cannot read {path} as a vector layer ({error}). Check that the file is whole, "
                 "or export it as a GeoPackage."
             ) from error
-    return replace(features, crs=parse_crs(crs)) if crs else features
+    return replace(features, crs=_parse_crs(crs)) if crs else features
 
 
 def _choose_layers(path: Path, field: str | None, layer: str | None) -> list[str]:
@@ -88,14 +95,21 @@ def _choose_layers(path: Path, field: str | None, layer: str | None) -> list[str
         names = [n for n in names if find_name([field], list(infos[n]["fields"]))] or names
     # A KML file's layers are only its folders.
     if len(names) > 1 and path.suffix.lower() not in (".kml", ".kmz"):
-        raise CallunaError(f"{path} has several layers: {listing(names)}. Name one with --layer.")
+        raise CallunaError(
+            f"{path} has several layers: {listing(names)}. Choose one in QGIS, or with --layer. "
+            "On the command line, a mask needs a file of its own."
+        )
     return names
 
 
 def _read_layers(path: Path, layers: list[str]) -> Features:
     _require_few_enough(path, sum(pyogrio.read_info(path, name)["features"] for name in layers))
+    options: dict[str, Any] = {"force_2d": True, "return_fids": True}
+    if path.suffix.lower() == ".shp":
+        shapefiles.require_whole(path)
+        options["encoding"] = shapefiles.unstated_encoding(path)
     metas, ids, blobs, columns = zip(
-        *(pyogrio.raw.read(path, name, force_2d=True, return_fids=True) for name in layers),
+        *(pyogrio.raw.read(path, name, **options) for name in layers),
         strict=True,
     )
     tables = [dict(zip(m["fields"], c, strict=True)) for m, c in zip(metas, columns, strict=True)]
@@ -121,13 +135,17 @@ def _stated_crs(text: str | None, shapes: np.ndarray) -> CRS | None:
     return crs if crs.is_geographic or crs.is_projected else None
 
 
-def _read_points(path: Path, field: str | None) -> Features:
+def _read_points(path: Path, field: str | None, *, plane_first: bool) -> Features:
     table = read_table(path, [*([field] if field else []), *_DEGREE_COLUMNS[0], *_PLANE_COLUMNS[0]])
     _require_few_enough(path, len(table.lines))
-    for (xs, ys), crs in ((_DEGREE_COLUMNS, CRS.from_epsg(4326)), (_PLANE_COLUMNS, None)):
+    # Of a table with both, a CRS that the user gives describes x and y.
+    pairs = [(_DEGREE_COLUMNS, CRS.from_epsg(4326)), (_PLANE_COLUMNS, None)]
+    for (xs, ys), crs in reversed(pairs) if plane_first else pairs:
         x, y = table.find(*xs), table.find(*ys)
         if x and y:
-            points = shapely.points(np.column_stack([table.numbers(x), table.numbers(y)]))
+            places = np.column_stack([table.numbers(x), table.numbers(y)])
+            points = shapely.points(places)
+            points[np.isnan(places).any(axis=1)] = None
             fields = {name: np.array(cells, object) for name, cells in table.columns.items()}
             return Features(path, points, np.array(table.lines), fields, crs)
     raise CallunaError(
@@ -141,6 +159,23 @@ def _require_few_enough(path: Path, count: int) -> None:
         raise CallunaError(
             f"{path} has {count:,} features; the limit is {MAX_FEATURES:,}. Use a subset."
         )
+
+
+def require_replaceable(
+    path: Path, layer: str, is_worked_on: Callable[[Features], bool] = lambda _: False
+) -> None:
+    """A GeoPackage is replaced whole, so it may hold only an untouched result of the same task."""
+    try:
+        layers = set(pyogrio.list_layers(path)[:, 0]) - {"legend", "layer_styles"}
+    except DataSourceError:
+        return
+    if layers != {layer}:
+        held = f"other layers ({listing(sorted(layers - {layer}))})"
+    elif is_worked_on(read_features(path, layer=layer)):
+        held = "labels or field work"
+    else:
+        return
+    raise CallunaError(f"{path} holds {held}, so it is left alone. Choose another name.")
 
 
 @contextmanager

@@ -15,8 +15,8 @@ from ..geo.areas import discs, require_metres, square_metres
 from ..geo.labels import only_areas
 from ..geo.maps import ClassMap
 from ..geo.styles import Style
-from ..geo.vectors import read_features, write_layer
-from ..legend import Legend, class_name
+from ..geo.vectors import read_features, require_replaceable, write_layer
+from ..legend import Legend
 from ..outputs import staging
 from ..reports.page import as_png, new_figure
 from ..tables import fold, write_table
@@ -29,12 +29,15 @@ _MOST_CHARTED = 60
 
 
 def cover(job: Cover) -> Result:
+    require_replaceable(job.out, "cover")
     with ClassMap(job.map) as mapped:
         require_metres(mapped.grid, job.map)
         names, shapes = _units(job, mapped)
         unfamiliar = Companion(job.unfamiliar, mapped, "unfamiliarity") if job.unfamiliar else None
         split = class_areas_in(shapes, mapped, unfamiliar)
     legend, grid, areas = mapped.legend, mapped.grid, split.sum(axis=1)
+    if not areas.any() and job.units is None:
+        raise CallunaError(f"{job.map} has no mapped cell. Classify an image with data.")
     if not areas.any():
         raise CallunaError(
             f"No unit of {job.units} lies on mapped ground in {job.map}. Check the CRS of both."
@@ -90,7 +93,7 @@ def _units(job: Cover, mapped: ClassMap) -> tuple[list[str], np.ndarray]:
     if job.units is None:
         return ["Whole map"], np.array([mapped.grid.box.polygon])
     features = read_features(job.units, job.name_field, job.layer, job.labels_crs)
-    names = features.field(job.name_field) if job.name_field else features.ids
+    names = features.names(job.name_field) if job.name_field else features.ids.astype(str)
     shapes = mapped.grid.to_pixels(features.shapes, features.crs)
     located = np.isfinite(shapely.bounds(shapes)).all(axis=1)
     names, shapes = names[located], shapely.make_valid(shapes[located], method="structure")
@@ -108,7 +111,7 @@ def _units(job: Cover, mapped: ClassMap) -> tuple[list[str], np.ndarray]:
         progress.warn(
             f"{len(located) - filled.sum()} units of {job.units} have no area, and are left out."
         )
-    return [class_name(name) for name in names[filled].tolist()], only_areas(shapes[filled])
+    return names[filled].tolist(), only_areas(shapes[filled])
 
 
 def _column_names(classes: Sequence[str]) -> list[str]:

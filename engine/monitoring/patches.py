@@ -17,8 +17,9 @@ from ..errors import CallunaError, listing
 from ..geo.areas import require_metres, square_metres
 from ..geo.grid import Box, reproject
 from ..geo.maps import ClassMap
+from ..geo.patch import UNKNOWN
 from ..geo.styles import Style
-from ..geo.vectors import write_gpx, write_layer
+from ..geo.vectors import Features, require_replaceable, write_gpx, write_layer
 from ..limits import MAX_FEATURES
 from ..outputs import staging
 from ..tables import split_names
@@ -35,19 +36,24 @@ class Pieces(NamedTuple):
 
 
 def patches(job: Patches) -> Result:
+    require_replaceable(job.out, "patches", _holds_field_work)
     with ClassMap(job.map) as mapped:
         pixel = require_metres(mapped.grid, job.map)
         wanted = _wanted(job.classes, mapped)
         confidence = Companion(job.confidence, mapped, "confidence") if job.confidence else None
-        boxes, found = list(mapped.grid.box.tiles(TILE)), []
+        boxes, found, is_blank = list(mapped.grid.box.tiles(TILE)), [], True
         fewest_cells = 0.8 * job.min_area / (pixel[0] * pixel[1])  # the exact test comes later
         for box in progress.track(boxes, "Tracing patches", len(boxes)):
-            found.append(_trace(mapped.read(box), box, wanted, confidence, fewest_cells))
+            cells = mapped.read(box)
+            is_blank &= bool((cells == UNKNOWN).all())
+            found.append(_trace(cells, box, wanted, confidence, fewest_cells))
             if sum(len(pieces.shapes) for pieces in found) > MAX_FEATURES:
                 raise CallunaError(
                     f"{job.map} has over {MAX_FEATURES:,} such patches. Choose fewer classes, or "
                     "set a smallest area."
                 )
+    if is_blank:  # "no patches" would read as good news
+        raise CallunaError(f"{job.map} has no mapped cell. Classify an image with data.")
     shapes, classes, sums, _ = _joined(Pieces(*map(np.concatenate, zip(*found, strict=True))))
     grid, areas = mapped.grid, square_metres(shapes, mapped.grid)
     order = np.argsort(-areas, kind="stable")[: np.count_nonzero(areas >= job.min_area)]
@@ -88,6 +94,11 @@ def patches(job: Patches) -> Result:
             f"{job.out}\nGPX:   {job.gpx}"
         ),
     }
+
+
+def _holds_field_work(earlier: Features) -> bool:
+    done = earlier.find("done")
+    return done is None or bool((done == 1).any())
 
 
 def _wanted(choices: Sequence[str], mapped: ClassMap) -> list[int]:
@@ -139,9 +150,8 @@ def _joined(pieces: Pieces) -> Pieces:
     edge = np.flatnonzero(on_edge)
     pairs = edge[shapely.STRtree(shapes[edge]).query(shapes[edge])]
     pairs = pairs[:, (pairs[0] < pairs[1]) & (classes[pairs[0]] == classes[pairs[1]])]
-    pairs = pairs[
-        :, shapely.relate_pattern(*shapes[pairs], "****1****")
-    ]  # share a line, not just a corner
+    # Those that share a line, not just a corner.
+    pairs = pairs[:, shapely.relate_pattern(*shapes[pairs], "****1****")]
     links = sparse.coo_array((np.ones(pairs.shape[1]), tuple(pairs)), (len(shapes),) * 2)
     _, first, patch = np.unique(
         connected_components(links, directed=False)[1], return_index=True, return_inverse=True

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
-
 import numpy as np
 import shapely
 
@@ -14,16 +12,15 @@ from ..geo.areas import require_metres, row_areas
 from ..geo.grid import Box
 from ..geo.maps import ClassMap
 from ..geo.styles import Style
-from ..geo.vectors import read_features, write_gpx, write_layer
+from ..geo.vectors import Features, require_replaceable, write_gpx, write_layer
 from ..heath import Entry
-from ..legend import class_name
 from ..outputs import staging
 from ..tasks.declare import Result
 from ..tasks.monitoring import Sample
 from .zones import class_areas_by_tile
 
 # Every point carries the design, so that it survives QField, exports and merges.
-DESIGN_FIELDS = (
+_DESIGN_FIELDS = (
     "stratum",
     "stratum_m2",
     "stratum_points",
@@ -36,7 +33,7 @@ _RECORDED = ("class", "observer", "notes")
 
 
 def sample(job: Sample) -> Result:
-    _protect_field_work(job)
+    require_replaceable(job.out, "check_points", _holds_field_work)
     rng = np.random.default_rng(job.seed)
     radius = job.position_error if job.radius is None else job.radius
     with ClassMap(job.map) as mapped:
@@ -56,9 +53,8 @@ def sample(job: Sample) -> Result:
             drawn = np.concatenate(
                 [_draw(mapped, box, quota, rng) for box, quota in tiles if quota.any()]
             )
-    drawn = rng.permutation(
-        drawn
-    )  # so that neither a point's number nor a part of the list tells its class
+    # So that neither a point's number nor a part of the list tells its class.
+    drawn = rng.permutation(drawn)
     grid, legend, strata, total = mapped.grid, mapped.legend, drawn[:, 2].astype(int), len(drawn)
     points = grid.to_world(shapely.points(drawn[:, :2]))
     design = [np.array(legend.names, object)[strata], areas[strata], counts[strata]]
@@ -69,16 +65,15 @@ def sample(job: Sample) -> Result:
     fields = {
         "point": np.arange(1, total + 1),
         **{name: np.full(total, None, object) for name in _RECORDED},
-        **dict(zip(DESIGN_FIELDS, design, strict=True)),
+        **dict(zip(_DESIGN_FIELDS, design, strict=True)),
     }
     choices = legend.entries + [Entry("other", colour="#888888")] * (
         legend.index_of("other") is None
     )
     style = Style("marker", "class", choices)
     style.drop_down("class", choices)
-    style.hide(
-        "fid", *(field for field in DESIGN_FIELDS if field != "radius_m")
-    )  # the observer judges blind
+    # The observer judges blind.
+    style.hide("fid", *(field for field in _DESIGN_FIELDS if field != "radius_m"))
     with staging() as stage:
         draft = stage.draft(job.out)
         write_layer(draft, "check_points", points, fields, grid.crs, "Point")
@@ -98,18 +93,8 @@ def sample(job: Sample) -> Result:
     }
 
 
-def _protect_field_work(job: Sample) -> None:
-    """Only a sample that nobody has worked on is replaced."""
-    if not job.out.exists():
-        return
-    with suppress(CallunaError):
-        earlier = read_features(job.out)
-        recorded = (value for name in _RECORDED for value in earlier.field(name).tolist())
-        if set(DESIGN_FIELDS) <= set(earlier.fields) and not any(map(class_name, recorded)):
-            return
-    raise CallunaError(
-        f"{job.out} exists and may hold field work, so it is left alone. Choose another name."
-    )
+def _holds_field_work(earlier: Features) -> bool:
+    return any(earlier.find(name) is None or any(earlier.names(name)) for name in _RECORDED)
 
 
 def _draw(mapped: ClassMap, box: Box, quota: np.ndarray, rng: np.random.Generator) -> np.ndarray:

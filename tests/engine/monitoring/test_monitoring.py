@@ -198,7 +198,7 @@ def test_assessing_a_sample_corrects_the_areas(stripes, tmp_path):
     assert result["areas"][2]["interval_m2"] is None  # no error was seen, which proves no certainty
     assert result["overall_accuracy"] == pytest.approx(0.85, abs=0.03)
     assert "Class areas" in (tmp_path / "a.html").read_text("utf-8")
-    with pytest.raises(CallunaError, match="may hold field work"):
+    with pytest.raises(CallunaError, match="left alone"):
         api.sample(map=stripes, out=reference)
 
 
