@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from pathlib import Path
+
 import numpy as np
 
 from .. import progress
@@ -11,6 +13,8 @@ from .stack import Stack
 
 MAX_COARSENING = 2.0
 _SAME_SIZE = 0.03
+_OPEN_GROUND_METRES = 1.0
+_TALLEST_TREE_METRES = 120.0
 
 
 def conform(stack: Stack, trained: Sensor) -> None:
@@ -78,13 +82,25 @@ def _match_lidar(stack: Stack, trained: Sensor) -> None:
         for band, values in enumerate(layer.raster.probe):
             relative, top = next(wanted)
             values = values[np.isfinite(values)]
-            if not relative and values.size and not -5 < np.percentile(values, 1) <= top:
-                raise CallunaError(
-                    f"The model learnt from heights above ground, up to {top:.3g} m, but "
-                    f"{layer.raster.path} starts at {np.percentile(values, 1):.4g}: it looks like "
-                    "elevations. Give a canopy height, or train a model on surface models."
-                )
+            if not relative and values.size:
+                _require_heights(layer.raster.path, values, top)
             layer.relative[band] = relative
+
+
+def _require_heights(path: Path, values: np.ndarray, top: float) -> None:
+    """The model's layer had open ground near zero. A low coast's elevations have none."""
+    lowest, low, high = np.percentile(values, [0.1, 1, 99])
+    learnt = f"The model learnt from heights above ground, up to {top:.3g} m, but {path}"
+    if low <= -5 or lowest > min(top, _OPEN_GROUND_METRES):
+        raise CallunaError(
+            f"{learnt} starts at {low:.4g}: it looks like elevations. Give a canopy height that "
+            "includes some open ground, or train a model on surface models."
+        )
+    if high > max(10 * top, _TALLEST_TREE_METRES):
+        raise CallunaError(
+            f"{learnt} reaches {high:.4g}. Give it in metres, and the LiDAR layers in the same "
+            "order as in training."
+        )
 
 
 def _match_pixel_size(stack: Stack, found: Sensor, trained: Sensor) -> None:

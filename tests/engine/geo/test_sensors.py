@@ -100,8 +100,14 @@ def test_classes_do_not_depend_on_altitude(cube, cube_model, tmp_path):
     assert (
         mapped(model, tmp_path, lidar=[high]) == mapped(model, tmp_path, lidar=[low])
     ).mean() > 0.998
-    with pytest.raises(CallunaError, match="looks like elevations"):
-        mapped(cube_model, tmp_path, image=cube.image, lidar=[high])
+    for heights, cause in [
+        (read(high), "looks like elevations"),
+        (canopy + 1.5, "looks like elevations"),  # a coast, lower than the shrubs are tall
+        (canopy * 100, "Give it in metres"),
+    ]:
+        layer = write_raster(tmp_path / "other.tif", heights, cube.lidar[0])
+        with pytest.raises(CallunaError, match=cause):
+            mapped(cube_model, tmp_path, image=cube.image, lidar=[layer])
 
 
 def test_the_local_ground_does_not_depend_on_the_tile(cube, tmp_path):
