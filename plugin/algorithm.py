@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import html
+import os
 from pathlib import Path
 from typing import Any
 
 from qgis.core import (
     NULL,
+    Qgis,
     QgsCoordinateReferenceSystem,
+    QgsMapLayer,
     QgsProcessingAlgorithm,
     QgsProcessingContext,
     QgsProcessingException,
@@ -24,6 +27,7 @@ from ..engine.tasks.declare import OUTPUTS
 from . import ICON
 from .environment import engine_python
 from .handover import Handover, file_of
+from .open_outputs import flush, layers_showing, show_anew
 from .parameters import RASTER_SUFFIX, definitions, key_of
 from .runner import Runner
 from .styles import legend_of, style_on_load
@@ -106,12 +110,7 @@ class CallunaAlgorithm(QgsProcessingAlgorithm):
         if kind is Kind.RASTER:
             return self._rasters(key, values, context, many=parameter.many)
         if kind in (Kind.VECTOR, Kind.LABELS):
-            source = self.parameterAsSource(values, key, context)
-            if source is None:
-                raise CallunaError(self.invalidSourceError(values, key))
-            layer = self.parameterAsVectorLayer(values, key, context)
-            self.read_files += filter(None, [file_of(layer)])
-            return self.handover.features(source, legend_of(layer))
+            return self._features(key, values, context)
         if kind is Kind.EXTENT:
             box = self.parameterAsExtent(
                 values, key, context, self.crs or QgsCoordinateReferenceSystem()
@@ -137,6 +136,23 @@ class CallunaAlgorithm(QgsProcessingAlgorithm):
         value = read(values, key, context)
         return None if value == "" else value
 
+    def _features(self, key: str, values: Values, context: QgsProcessingContext) -> Path:
+        layer = self.parameterAsVectorLayer(values, key, context)
+        is_shown = layer is not None and layer.project() is not None and layer.isSpatial()
+        if isinstance(values[key], str) and os.path.isfile(values[key]) and not is_shown:
+            # QGIS would take only the file's first layer, and find no points in a table.
+            return Path(values[key])
+        source = self.parameterAsSource(values, key, context)
+        if source is None:
+            raise CallunaError(self.invalidSourceError(values, key))
+        if source.wkbType() == Qgis.WkbType.NoGeometry:
+            raise CallunaError(
+                f"The layer '{source.sourceName()}' has no geometry. For a table of points, "
+                "choose its file instead."
+            )
+        self.read_files += filter(None, [file_of(layer)])
+        return self.handover.features(source, legend_of(layer))
+
     def _rasters(
         self, key: str, values: Values, context: QgsProcessingContext, *, many: bool
     ) -> Any:
@@ -159,6 +175,8 @@ class TaskAlgorithm(CallunaAlgorithm):
     ) -> bool:
         self.python = engine_python()
         self.read_job(values, context)
+        self.result: Values = {}
+        flush(self._open_outputs(context))
         return True
 
     def processAlgorithm(
@@ -167,7 +185,7 @@ class TaskAlgorithm(CallunaAlgorithm):
         runner = Runner(feedback, self.handover.names)
         try:
             self.handover.write(feedback)
-            result = runner.run(self.python, self.job)
+            result = self.result = runner.run(self.python, self.job)
         finally:
             self.handover.close()
         summary = runner.named(result["summary"])
@@ -186,6 +204,15 @@ class TaskAlgorithm(CallunaAlgorithm):
             **{figure.upper(): figures.get(figure) for figure in self.task.figures},
             "SUMMARY": summary,
         }
+
+    def postProcessAlgorithm(
+        self, context: QgsProcessingContext, feedback: QgsProcessingFeedback
+    ) -> Values:
+        show_anew(self._open_outputs(context), self.result)
+        return {}  # QGIS then keeps the results of the run
+
+    def _open_outputs(self, context: QgsProcessingContext) -> list[QgsMapLayer]:
+        return layers_showing(context.project(), (path for _, path in self.job.paths(OUTPUTS)))
 
 
 def _given(values: Values, key: str) -> bool:

@@ -72,6 +72,8 @@ class Handover:
                 "Export it as a GeoTIFF with an alpha band or a single nodata value."
             )
         changes += [f"a_nodata={value}" for value in extra]
+        if not extra and provider.sourceHasNoDataValue(1) and not provider.useSourceNoDataValue(1):
+            changes.append("a_nodata=none")
         if not changes and os.path.exists(layer.source()):
             return Path(layer.source())
         link = self._new_path(layer.name(), ".gdal")

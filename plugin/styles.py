@@ -53,7 +53,7 @@ def legend_of(layer: QgsMapLayer | None) -> list[Entry]:
     ]
 
 
-def style_raster(layer: QgsMapLayer, role: str, result: dict[str, Any]) -> None:
+def _style_raster(layer: QgsMapLayer, role: str, result: dict[str, Any]) -> None:
     if role == "map":
         classes = [
             QgsPalettedRasterRenderer.Class(entry["code"], QColor(entry["colour"]), entry["name"])
@@ -84,15 +84,29 @@ class Styler(QgsProcessingLayerPostProcessorInterface):
     def postProcessLayer(
         self, layer: QgsMapLayer, context: QgsProcessingContext, feedback: QgsProcessingFeedback
     ) -> None:
-        style_raster(layer, self.role, self.result)
+        _style_raster(layer, self.role, self.result)
         layer.triggerRepaint()
         _waiting.remove(self)
+
+
+def _role(path: Path | None, result: dict[str, Any]) -> str | None:
+    roles = (role for role in ("map", *_RAMPS) if role in result)
+    return next((r for r in roles if path and Path(result[r]).resolve() == path.resolve()), None)
 
 
 def style_on_load(context: QgsProcessingContext, result: dict[str, Any]) -> None:
     """Vector results carry their styles inside the GeoPackage, so only rasters need this."""
     for name in context.layersToLoadOnCompletion():
-        for role in ("map", *_RAMPS):
-            if role in result and Path(result[role]) == Path(name).absolute():
-                _waiting.append(Styler(role, result))
-                context.layerToLoadOnCompletionDetails(name).setPostProcessor(_waiting[-1])
+        if role := _role(Path(name), result):
+            _waiting.append(Styler(role, result))
+            context.layerToLoadOnCompletionDetails(name).setPostProcessor(_waiting[-1])
+
+
+def restyle(layer: QgsMapLayer, path: Path | None, result: dict[str, Any]) -> None:
+    """An open map keeps the user's style for as long as that names the new codes rightly."""
+    if _role(path, result) == "map":
+        renderer = layer.renderer()
+        shown = renderer.classes() if isinstance(renderer, QgsPalettedRasterRenderer) else []
+        named = {(entry.value, entry.label) for entry in shown}
+        if not named >= {(entry["code"], entry["name"]) for entry in result["classes"]}:
+            _style_raster(layer, "map", result)
