@@ -1,4 +1,4 @@
-"""The panel: what its buttons, keys and map tools do."""
+"""The panel: which part each button and key sets to work, and when it may."""
 
 from __future__ import annotations
 
@@ -9,27 +9,25 @@ from typing import Any
 
 from qgis.core import (
     Qgis,
-    QgsFeature,
-    QgsGeometry,
-    QgsPointXY,
     QgsProcessingException,
     QgsProcessingUtils,
     QgsProject,
     QgsReferencedRectangle,
     QgsVectorLayer,
 )
-from qgis.gui import QgsDockWidget, QgsMapToolDigitizeFeature, QgsMapToolEmitPoint
-from qgis.PyQt.QtCore import Qt, QTimer, QUrl
+from qgis.gui import QgsDockWidget
+from qgis.PyQt.QtCore import QUrl
 from qgis.PyQt.QtGui import QDesktopServices, QKeySequence
 from qgis.PyQt.QtWidgets import QFileDialog, QInputDialog, QShortcut
 
-from ...engine.tasks.labelling import Annotate, Outline
-from ..handover import Handover, file_of
-from . import labels
+from ..handover import file_of
+from .class_list import ClassList
 from .form import KEYS, Form
+from .labels import class_field
 from .mapper import Mapper
 from .review import Review
-from .work import Jobs, WarmEngine, Worker
+from .tools import LabelTools
+from .work import Jobs, WarmEngine
 
 
 class Panel(QgsDockWidget):
@@ -39,21 +37,19 @@ class Panel(QgsDockWidget):
         self.iface, self.canvas = iface, iface.mapCanvas()
         self.form = Form()
         self.setWidget(self.form)
-        self.jobs, self.engine, self.counting = Jobs(self), WarmEngine(self), Worker(self)
+        self.jobs, self.engine = Jobs(self), WarmEngine(self)
         self.mapper = Mapper(self.jobs, self.say)
-        self.review: Review | None = None
-        self._watched_id = ""
-        self._added: list[str] = []  # new classes, the last of which is yet to be chosen
-        self._recount = QTimer(self, singleShot=True, interval=100, timeout=self._count)
-        self.drawing = QgsMapToolDigitizeFeature(
-            self.canvas, iface.cadDockWidget(), QgsMapToolDigitizeFeature.CaptureMode.CapturePolygon
-        )
-        self.clicking = QgsMapToolEmitPoint(self.canvas)
+        self.review = Review(self.canvas, self.say)
+        self.class_list = ClassList(self.form, self.engine)
+        self.tools = LabelTools(iface, self.form, self.engine, self._attempt)
         self.class_keys = [self._key(key, partial(self._pick, at)) for at, key in enumerate(KEYS)]
-        self.review_keys = [self._key(key, self._accept) for key in ("Return", "Enter")]
-        self.review_keys += [
-            self._key("N", self._next_place),
-            self._key("Escape", self._end_review),
+        self.review_keys = [
+            *(
+                self._key(key, lambda: self.review.accept(self.form.layer))
+                for key in ("Return", "Enter")
+            ),
+            self._key("N", self.review.skip),
+            self._key("Escape", self.review.end),
         ]
         self._connect()
         self._watch()
@@ -63,11 +59,11 @@ class Panel(QgsDockWidget):
         actions = {
             form.new: self._create_layer,
             form.add_class: self._add_class,
-            form.draw: partial(self._use_tool, self.drawing),
-            form.outline: partial(self._use_tool, self.clicking),
-            form.undo: lambda: self.layer.undoStack().undo(),
+            form.draw: partial(self.tools.toggle, self.tools.drawing),
+            form.outline: partial(self.tools.toggle, self.tools.clicking),
+            form.undo: lambda: form.layer.undoStack().undo(),
             form.save: self._save,
-            form.suggest: lambda: self._examine("suggest", self._start_review),
+            form.suggest: lambda: self._examine("suggest", self.review.start),
             form.check: lambda: self._examine("checklabels", self._show_problems),
             form.map_view: partial(self._map, view=True),
             form.map_site: partial(self._map, view=False),
@@ -78,8 +74,7 @@ class Panel(QgsDockWidget):
         }
         for button, action in actions.items():
             button.clicked.connect(lambda _, action=action: self._attempt(action))
-        self.drawing.digitizingCompleted.connect(self._drawn)
-        self.clicking.canvasClicked.connect(self._clicked)
+        self.class_list.edited.connect(self.mapper.note_edit)
         form.labels.layerChanged.connect(self._watch)
         for signal in (
             form.image.layerChanged,
@@ -88,7 +83,7 @@ class Panel(QgsDockWidget):
             self.canvas.mapToolSet,
         ):
             signal.connect(self._refresh)
-        for signal in (self.jobs.failed, self.engine.failed, self.counting.failed):
+        for signal in (self.jobs.failed, self.engine.failed, self.class_list.counting.failed):
             signal.connect(self._complain)
         self.jobs.said.connect(self.say)
         self.jobs.warned.connect(self._warn)
@@ -98,12 +93,6 @@ class Panel(QgsDockWidget):
         shortcut = QShortcut(QKeySequence(key), self)
         shortcut.activated.connect(lambda: self._attempt(action))
         return shortcut
-
-    @property
-    def layer(self) -> Any:
-        """The chosen label layer, if it has a class field."""
-        layer = self.form.labels.currentLayer()
-        return layer if layer and layer.isValid() and labels.class_field(layer) else None
 
     def say(self, text: str) -> None:
         self.form.status.setText(text)
@@ -125,7 +114,7 @@ class Panel(QgsDockWidget):
         self._refresh()
 
     def _refresh(self, *_: object) -> None:
-        form, busy, layer = self.form, self.jobs.busy, self.layer
+        form, busy, layer = self.form, self.jobs.busy, self.form.layer
         has_image = form.image.currentLayer() is not None
         form.new.setEnabled(has_image)
         for button in (form.draw, form.add_class, form.undo, form.save):
@@ -133,55 +122,27 @@ class Panel(QgsDockWidget):
         form.outline.setEnabled(has_image and layer is not None)
         for button in (form.suggest, form.check, form.map_view, form.map_site):
             button.setEnabled(has_image and layer is not None and not busy)
-        form.draw.setChecked(self.canvas.mapTool() is self.drawing)
-        form.outline.setChecked(self.canvas.mapTool() is self.clicking)
+        form.draw.setChecked(self.canvas.mapTool() is self.tools.drawing)
+        form.outline.setChecked(self.canvas.mapTool() is self.tools.clicking)
         form.report.setEnabled(self.mapper.report is not None)
         form.progress.setVisible(busy)
         form.cancel.setVisible(busy)
         for key in self.class_keys:
             key.setEnabled(layer is not None)
         for key in self.review_keys:
-            key.setEnabled(self.review is not None)
+            key.setEnabled(bool(self.review.waiting))
 
     def _watch(self, *_: object) -> None:
-        before = QgsProject.instance().mapLayer(self._watched_id)
-        if before is not None:
-            for signal in _change_signals(before):
-                signal.disconnect(self._changed)
-        layer = self.layer
-        self._watched_id, self._added = layer.id() if layer else "", []
-        self._end_review()
-        if layer is None:
-            self._put_tools_away()
+        self.review.end()
+        self.class_list.watch()
+        if self.form.layer is None:
+            self.tools.put_away()
             self.say(
                 "Choose an image, then create a label layer, or choose one with a field 'class'."
             )
         else:
-            for signal in _change_signals(layer):
-                signal.connect(self._changed)
-            self.drawing.setLayer(layer)
+            self.tools.drawing.setLayer(self.form.layer)
             self.say("Pick a class with its number key, then Draw or Outline a few stands of it.")
-        self._changed()
-
-    def _changed(self, *_: object) -> None:
-        self.mapper.edits += 1
-        self._recount.start()
-
-    def _count(self) -> None:
-        if self.layer is None:
-            self.form.classes.clear()
-            return
-        self.counting.submit(
-            labels.counter(self.layer, labels.class_field(self.layer) or ""), self._list
-        )
-
-    def _list(self, totals: dict[str, labels.Total]) -> None:
-        if self.layer is not None:
-            newest = [name for name in self._added if name not in self.form.listed]
-            entries = labels.classes(
-                self.layer, list(dict.fromkeys([*sorted(totals), *self._added]))
-            )
-            self.form.list_classes(entries, totals, newest[-1] if newest else self.form.chosen)
 
     def _create_layer(self) -> None:
         image = self.form.image.currentLayer()
@@ -201,84 +162,18 @@ class Panel(QgsDockWidget):
 
     def _open_layer(self, results: dict[str, Any]) -> None:
         layer = QgsVectorLayer(f"{results['OUTPUT']}|layername=labels", "Labels")
-        project = QgsProject.instance()
-        project.layerTreeRoot().insertLayer(0, project.addMapLayer(layer, False))
+        _add_on_top(layer)
         self.form.labels.setLayer(layer)
 
     def _add_class(self) -> None:
         name = " ".join(QInputDialog.getText(self, "Add a class", "Name")[0].split())
-        if not name:
-            return
-        layer, file = self.layer, file_of(self.layer)
-        self._added.append(name)
-        if (
-            file
-            and layer.source().endswith((".gpkg", "=labels"))
-            and layer.fields().lookupField("observer") >= 0
-        ):  # Calluna's own layer keeps a legend
-            quoted = '"' + name.replace('"', '""') + '"'  # it may hold a comma
-            self.engine.ask(
-                Annotate(classes=(quoted,), out=file), lambda _: layer.loadDefaultStyle()
-            )
-        self._recount.start()
-
-    def _use_tool(self, tool: Any) -> None:
-        if self.canvas.mapTool() is tool:
-            self._put_tools_away()
-            return
-        if tool is self.clicking:
-            self.engine.warm_up()
-        labels.start_editing(self.layer)
-        self.iface.setActiveLayer(self.layer)  # so that Ctrl+Z undoes labels
-        self.canvas.setMapTool(tool)
-        self.canvas.setFocus()
-
-    def _put_tools_away(self) -> None:
-        for tool in (self.drawing, self.clicking):
-            self.canvas.unsetMapTool(tool)
-
-    def _chosen_class(self) -> str:
-        if self.form.chosen is None:
-            raise QgsProcessingException("There is no class to label with. Add one first.")
-        return self.form.chosen
-
-    def _drawn(self, feature: QgsFeature) -> None:
-        self._attempt(
-            lambda: labels.add_label(
-                self.layer, feature.geometry(), self.layer.crs(), self._chosen_class(), "drawn"
-            )
-        )
-
-    def _clicked(self, point: QgsPointXY, button: Qt.MouseButton) -> None:
-        if button == Qt.MouseButton.LeftButton and self.form.image.currentLayer():
-            self._attempt(partial(self._outline, point))
-
-    def _outline(self, point: QgsPointXY) -> None:
-        image, height = self.form.image.currentLayer(), self.form.lidar.currentLayer()
-        layer_id, name, crs, handover = (
-            self.layer.id(),
-            self._chosen_class(),
-            image.crs(),
-            Handover(),
-        )
-        at = self.canvas.mapSettings().mapToLayerCoordinates(image, point)
-
-        def add(result: dict[str, Any]) -> None:
-            handover.close()
-            layer = QgsProject.instance().mapLayer(layer_id)
-            if layer is not None:
-                self._attempt(
-                    lambda: labels.add_label(
-                        layer, QgsGeometry.fromWkt(result["wkt"]), crs, name, "outlined"
-                    )
-                )
-
-        lidar = (handover.raster(height),) if height else ()
-        self.engine.ask(Outline(handover.raster(image), lidar, at=f"{at.x()},{at.y()}"), add)
+        if name:
+            self.class_list.add(name)
 
     def _save(self) -> None:
-        if self.layer.isEditable() and not self.layer.commitChanges(False):
-            raise QgsProcessingException(" ".join(self.layer.commitErrors()))
+        layer = self.form.layer
+        if layer.isEditable() and not layer.commitChanges(False):
+            raise QgsProcessingException(" ".join(layer.commitErrors()))
         self.say("The labels are saved.")
 
     def _sources(self) -> dict[str, Any]:
@@ -292,68 +187,34 @@ class Panel(QgsDockWidget):
         extent = QgsReferencedRectangle(
             self.canvas.extent(), self.canvas.mapSettings().destinationCrs()
         )
-        self.mapper.map(self._sources(), self.layer, extent if view else None)
+        self.mapper.map(self._sources(), self.form.layer, extent if view else None)
 
-    def _examine(self, algorithm: str, then: Callable[[dict[str, Any]], None]) -> None:
-        values = {"LABELS": self.layer.id(), "CLASS_FIELD": labels.class_field(self.layer)}
+    def _examine(self, algorithm: str, then: Callable[[str], None]) -> None:
+        """Run an algorithm on the labels, and give `then` the path of its layer."""
+        layer = self.form.layer
         out = QgsProcessingUtils.generateTempFilename(f"{algorithm}.gpkg")
-        self.jobs.run(algorithm, {**self._sources(), **values, "OUTPUT": out}, then)
+        values = {"LABELS": layer.id(), "CLASS_FIELD": class_field(layer), "OUTPUT": out}
+        self.jobs.run(algorithm, {**self._sources(), **values}, lambda _: then(out))
 
-    def _show_problems(self, results: dict[str, Any]) -> None:
-        problems = QgsVectorLayer(results["OUTPUT"], "Problems in the labels")
+    def _show_problems(self, path: str) -> None:
+        problems = QgsVectorLayer(path, "Problems in the labels")
         if problems.featureCount():
-            project = QgsProject.instance()
-            project.layerTreeRoot().insertLayer(0, project.addMapLayer(problems, False))
+            _add_on_top(problems)
             self.iface.showAttributeTable(problems)
         self.say(f"{problems.featureCount()} problem(s) found.")
 
-    def _start_review(self, results: dict[str, Any]) -> None:
-        self._end_review()
-        self.review = Review(self.canvas, results["OUTPUT"])
-        self.canvas.setFocus()
-        self.say(self.review.show())
-
     def _pick(self, position: int) -> None:
-        if self.form.choose(position) and self.review:
-            self._accept(self.form.chosen)
-
-    def _accept(self, name: str | None = None) -> None:
-        if self.review:
-            place = self.review.waiting[0]
-            labels.add_label(
-                self.layer, place.geometry(), self.review.crs, name or place["class"], "suggested"
-            )
-            self._next_place()
-
-    def _next_place(self) -> None:
-        if self.review and len(self.review.waiting) > 1:
-            self.review.waiting.pop(0)
-            self.say(self.review.show())
-        else:
-            self._end_review()
-
-    def _end_review(self) -> None:
-        if self.review:
-            self.review.close()
-            self.review = None
-            self.say("Train again to see what the new labels change.")
+        if self.form.choose(position):
+            self.review.accept(self.form.layer, self.form.chosen)
 
     def shut_down(self) -> None:
         self.canvas.mapToolSet.disconnect(self._refresh)
-        self._recount.stop()
-        self._end_review()
-        self._put_tools_away()
-        for part in (self.jobs, self.engine, self.counting):
+        self.review.end()
+        self.tools.put_away()
+        for part in (self.jobs, self.engine, self.class_list):
             part.close()
 
 
-def _change_signals(layer: QgsVectorLayer) -> list[Any]:
-    return [
-        layer.featureAdded,
-        layer.featureDeleted,
-        layer.geometryChanged,
-        layer.attributeValueChanged,
-        layer.subsetStringChanged,
-        layer.rendererChanged,
-        layer.dataChanged,
-    ]
+def _add_on_top(layer: QgsVectorLayer) -> None:
+    project = QgsProject.instance()
+    project.layerTreeRoot().insertLayer(0, project.addMapLayer(layer, False))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from qgis.core import Qgis
 from qgis.gui import QgsMapLayerComboBox
 from qgis.PyQt.QtCore import Qt
@@ -20,7 +22,7 @@ from qgis.PyQt.QtWidgets import (
 )
 
 from ...engine.heath import Entry
-from .labels import Total
+from .labels import Total, class_field
 
 KEYS = "1234567890"
 _NAME = Qt.ItemDataRole.UserRole
@@ -114,6 +116,12 @@ class Form(QWidget):
         column.addLayout(_row(self.map_site, self.report))
         column.addLayout(_row(self.progress, self.cancel))
         column.addWidget(self.status)
+
+    @property
+    def layer(self) -> Any:
+        """The chosen label layer, if it has a class field."""
+        layer = self.labels.currentLayer()
+        return layer if layer is not None and layer.isValid() and class_field(layer) else None
 
     @property
     def chosen(self) -> str | None:

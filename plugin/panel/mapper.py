@@ -16,6 +16,7 @@ from qgis.core import (
 )
 
 from ..handover import file_of
+from ..open_outputs import layers_showing
 from .labels import class_field
 from .work import Jobs
 
@@ -23,11 +24,14 @@ from .work import Jobs
 class Mapper:
     def __init__(self, jobs: Jobs, say: Callable[[str], None]) -> None:
         self.jobs, self.say = jobs, say
-        self.edits = 0  # the panel counts changes to the labels here
+        self._edits = 0
         self.report: Path | None = None
         self._trained_on: object = None
         self._accuracy = ""
         self._view_id = ""
+
+    def note_edit(self) -> None:
+        self._edits += 1
 
     def map(
         self, sources: dict[str, Any], labels: QgsVectorLayer, extent: QgsReferencedRectangle | None
@@ -35,7 +39,7 @@ class Mapper:
         """Train first, unless the model has already learnt from these very labels."""
         folder = _results_folder(labels)
         model = folder / "model.calluna"
-        state = (sources, labels.id(), self.edits)
+        state = (sources, labels.id(), self._edits)
 
         def classify() -> None:
             # A new name for each view, as Windows cannot replace a file that is on screen.
@@ -44,13 +48,7 @@ class Mapper:
                 if extent
                 else folder / "map.tif"
             )
-            _remove(
-                [
-                    layer.id()
-                    for layer in QgsProject.instance().mapLayers().values()
-                    if file_of(layer) == out
-                ]
-            )
+            _remove([layer.id() for layer in layers_showing(QgsProject.instance(), [out])])
             values = {**sources, "MODEL_FILE": str(model), "EXTENT": extent, "OUTPUT": str(out)}
             self.jobs.run(
                 "classify",
@@ -82,13 +80,13 @@ class Mapper:
         _remove([self._view_id])
         layer = QgsRasterLayer(str(path), "Calluna: this view" if is_view else "Calluna: the site")
         layer.setOpacity(0.6)
-        add_above(layer, sources["IMAGE"])
+        _add_above(layer, sources["IMAGE"])
         self._view_id = layer.id() if is_view else ""
         unfamiliar = _line_with("unlike anything labelled", results)
         self.say(f"{self._accuracy} {unfamiliar}" + ("" if is_view else f" Saved as {path}"))
 
 
-def add_above(layer: QgsMapLayer, below_id: str) -> None:
+def _add_above(layer: QgsMapLayer, below_id: str) -> None:
     """So that a map covers the image, but not the labels."""
     project = QgsProject.instance()
     node = project.layerTreeRoot().findLayer(below_id)

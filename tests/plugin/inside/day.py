@@ -94,7 +94,7 @@ def check_a_label_layer_is_created():
     click(PARTS.panel.form.new)
     wait_until(lambda: len(listed()) == 10, 15)
     focus(WINDOW)
-    assert PARTS.panel.layer.crs() == image.crs()
+    assert PARTS.panel.form.layer.crs() == image.crs()
 
 
 def check_a_polygon_is_drawn_with_the_class_of_a_number_key_and_undone():
@@ -104,7 +104,7 @@ def check_a_polygon_is_drawn_with_the_class_of_a_number_key_and_undone():
         click_map(QgsPointXY(x, y))
     click_map(QgsPointXY(500_003, 6_329_995), 3)
     wait_until(lambda: listed()["grass"] == 1, 5)
-    (feature,) = PARTS.panel.layer.getFeatures()
+    (feature,) = PARTS.panel.form.layer.getFeatures()
     assert abs(feature.geometry().area() - 4.5) < 0.3
     assert feature["origin"] == "drawn"
     assert feature["date"].isValid()
@@ -118,7 +118,7 @@ def check_a_click_gives_an_outline():
     for count, stand in enumerate(stands, 1):
         send("key", KEYS[stand["class"]])
         click_map(stand.geometry().centroid().asPoint())
-        wait_until(lambda count=count: PARTS.panel.layer.featureCount() == count, 20)
+        wait_until(lambda count=count: PARTS.panel.form.layer.featureCount() == count, 20)
     wait_until(lambda: sum(listed().values()) == len(stands), 5)
     screenshot("labels")
 
@@ -138,7 +138,7 @@ def check_one_button_trains_and_maps_the_view_without_blocking():
         for f in truth
     ]
     assert sum(right) >= 0.9 * len(truth)
-    assert PARTS.panel.layer.isModified()  # it learnt from unsaved labels
+    assert PARTS.panel.form.layer.isModified()  # it learnt from unsaved labels
     screenshot("map")
 
 
@@ -152,22 +152,24 @@ def check_the_site_is_mapped_without_training_again():
 
 
 def check_suggestions_are_answered_with_one_key():
-    before = set(PARTS.panel.layer.allFeatureIds())
+    before = set(PARTS.panel.form.layer.allFeatureIds())
     click(PARTS.panel.form.suggest)
     finish_job()
     screenshot("suggest")
     for key in ("Return", "n", "8", "Escape"):
         send("key", key)
-    added = [feature for feature in PARTS.panel.layer.getFeatures() if feature.id() not in before]
+    added = [
+        feature for feature in PARTS.panel.form.layer.getFeatures() if feature.id() not in before
+    ]
     assert [feature["origin"] for feature in added] == ["suggested"] * 2
     assert "rosa_rugosa" in [feature["class"] for feature in added]
-    assert PARTS.panel.review is None
+    assert not PARTS.panel.review.waiting
 
 
 def check_a_class_is_added_and_the_labels_are_saved():
     answer_dialog("Pond")
     click(PARTS.panel.form.add_class)
-    layer = PARTS.panel.layer
+    layer = PARTS.panel.form.layer
     wait_until(
         lambda: "Pond" in [category.value() for category in layer.renderer().categories()], 20
     )
