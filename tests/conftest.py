@@ -1,5 +1,6 @@
 import functools
 
+import kinds
 import pytest
 from hypothesis import settings
 from support import sources
@@ -45,3 +46,23 @@ def rgb_model(trained):
 @pytest.fixture(scope="session")
 def cube_model(trained):
     return trained("fast-spectral")[1]["model_file"]
+
+
+@pytest.fixture(scope="session")
+def site(tmp_path_factory):
+    """The clean files of `kinds`, by role."""
+    writers = {"image": kinds.IMAGES, "labels": kinds.LAYERS, "map": kinds.MAPS}
+    files = {role: of["clean"](tmp_path_factory.mktemp(role)) for role, of in writers.items()}
+    folder = tmp_path_factory.mktemp("site")
+    model = folder / "m.calluna"
+    api.train(image=files["image"], labels=files["labels"], epochs=3, out=model)
+    return {**files, "field": "class", "model": model, "cloud": kinds.write_cloud(folder)}
+
+
+@pytest.fixture(scope="module")
+def no_frills():
+    """On the tiny site, charts and the yardstick's trees would take most of the time."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
+        patch.setattr("engine.evaluation.forest._TREES", 1)
+        yield

@@ -1,14 +1,18 @@
+import json
 import os
 import re
 import shutil
 import sys
 from pathlib import Path
 
+import kinds
 import numpy as np
 import pytest
-from support import ROOT, mapped, read, sources
+from commands import COMMANDS, alike
+from support import ROOT, mapped, read, sources, write_raster
 
 from engine import api
+from engine.errors import CallunaError
 
 
 def assert_all_passed(outcomes, module):
@@ -68,8 +72,52 @@ def test_algorithms(qgis, cube, cube_model, tmp_path):
         "reference": cube.reference,
         "model": cube_model,
         "map": tmp_path / "mapped.tif",
+        "all_nodata": write_raster(tmp_path / "ones.tif", np.ones((4, 4), np.uint8), nodata=1),
     }
     assert_all_passed(qgis.script("algorithms", given), "algorithms")
+
+
+def differences_from_the_engine(qgis, site, cases, folder):
+    """Run each (role, kind, command, whether it is a layer of the project) both ways."""
+    jobs, runs = [], []
+    for number, (role, kind, name, is_shown) in enumerate(cases):
+        (own := folder / f"-{number} æøå").mkdir()
+        command, files = COMMANDS[name], kinds.saved(site, role, kind, own)
+        values = {
+            "OUTPUT" if key == "out" else key.upper(): value
+            for key, value in command.options(files, own / "qgis").items()
+        }
+        read_as = "labels" if role == "points" else role
+        shown = [key.upper() for key, of in command.reads.items() if is_shown and of == read_as]
+        jobs.append([command.task.replace("-", ""), values, shown])
+        runs.append((command, files, own))
+    assert_all_passed(qgis.script("given", {"work": folder, "jobs": jobs}), "given")
+    messages = json.loads((folder / "messages.json").read_text())
+    for case, (command, files, own), message in zip(cases, runs, messages, strict=True):
+        try:
+            expected = alike(command.task, command.run(files, own / "engine"))
+        except CallunaError as error:
+            remedy = str(error).rsplit(". ", 1)[-1]  # QGIS names the layer where this has a path
+            if remedy not in (message or ""):
+                yield case, message
+        else:
+            if message or command.outcome(own / "qgis" / command.out, files) != expected:
+                yield case, message
+
+
+def test_files_and_layers_are_read_as_on_the_command_line(newest_qgis, site, tmp_path):
+    """The kinds that QGIS itself reads otherwise than the engine does."""
+    files = [("labels", "KML"), ("labels", "two layers with the field"), ("points", "Danish Excel")]
+    layers = [
+        ("image", "no CRS"),
+        ("labels", "no CRS"),
+        ("labels", "GeoJSON in metres"),
+        ("labels", "multipart, holed, self-crossing"),
+        ("labels", "empty geometry"),
+        ("labels", "codes as reals"),
+    ]
+    cases = [(*kind, "import-labels", kind in layers) for kind in files + layers]
+    assert not list(differences_from_the_engine(newest_qgis, site, cases, tmp_path))
 
 
 def test_a_day_in_the_real_window(qgis, heath, tmp_path):

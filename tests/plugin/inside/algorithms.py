@@ -8,24 +8,12 @@ from pathlib import Path
 import processing
 from qgis import core, utils
 from qgis.core import QgsRasterLayer, QgsVectorLayer
-from tools import GIVEN, WORK, add, engine_processes, refused, wait_until
+from tools import GIVEN, WORK, add, engine_processes, refused, run, wait_until
 
 REGISTRY = core.QgsApplication.processingRegistry()
 SOURCES = {"IMAGE": GIVEN["image"], "LIDAR": [GIVEN["lidar"]]}
 CLASSIFY = {**SOURCES, "MODEL_FILE": GIVEN["model"], "OUTPUT": "TEMPORARY_OUTPUT"}
 NAMES = ["calluna", "empetrum", "grass", "nonveg", "salix"]
-
-
-def run(name, values):
-    """As the Toolbox does, but raising the message of an algorithm that cannot be prepared."""
-    context, feedback = core.QgsProcessingContext(), core.QgsProcessingFeedback()
-    context.setProject(core.QgsProject.instance())
-    results, succeeded = REGISTRY.createAlgorithmById(f"calluna:{name}").run(
-        values, context, feedback
-    )
-    if not succeeded:
-        raise core.QgsProcessingException(feedback.textLog())
-    return results
 
 
 def chip_classes(labels):
@@ -183,11 +171,28 @@ def check_layers_in_archives_or_with_an_assigned_crs_are_read_as_shown():
     )
 
 
-def check_an_output_that_is_open_is_replaced_whole():
-    path = shutil.copy(GIVEN["lidar"], str(WORK / "open.tif"))
-    add(QgsRasterLayer(path, "open"))
+def check_an_output_that_is_open_is_replaced_whole_and_shown_anew():
+    path, legend = str(WORK / "open.tif"), Path(f"{GIVEN['map']}.aux.xml").read_text("utf-8")
+    shutil.copy(GIVEN["lidar"], path)
+    Path(f"{path}.aux.xml").write_text(legend.replace("calluna", "pond"), "utf-8")
+    layer = add(QgsRasterLayer(path, "open"))
+    # GDAL saves these in the side file when the layer is closed.
+    layer.dataProvider().bandStatistics(1, core.Qgis.RasterBandStatistic.Mean)
+    layer.saveDefaultStyle(layer.StyleCategory.AllStyleCategories)
     run("classify", {**CLASSIFY, "OUTPUT": path})
     assert Path(path).read_bytes() == Path(GIVEN["map"]).read_bytes()
+    assert layer.width() == QgsRasterLayer(GIVEN["map"]).width()
+    assert [entry.label for entry in layer.renderer().classes()] == NAMES
+    core.QgsProject.instance().removeMapLayer(layer.id())
+    reopened = QgsRasterLayer(path)
+    assert [entry.label for entry in reopened.renderer().classes()] == NAMES
+
+
+def check_nodata_that_is_switched_off_counts_as_data():
+    layer = QgsRasterLayer(GIVEN["all_nodata"])
+    values = {"MAP": layer, "CLASSES": "1", "OUTPUT": "TEMPORARY_OUTPUT"}
+    layer.dataProvider().setUseSourceNoDataValue(1, False)
+    assert run("patches", values)["SUMMARY"].startswith("1 patches")
 
 
 def check_bad_input_is_refused_with_the_layers_name():

@@ -14,6 +14,7 @@ from qgis.PyQt.QtWidgets import QApplication
 given = json.loads(os.environ["CALLUNA_TEST"])
 sys.path.insert(0, given["folder"])
 sys.dont_write_bytecode = True
+faulthandler.enable(file=2)
 faulthandler.dump_traceback_later(500, exit=True, file=2)  # a dialog that nobody answers
 
 
@@ -22,7 +23,8 @@ def run_checks():
     # An exception in a Qt slot would otherwise open a dialog and pass unnoticed.
     sys.excepthook = lambda *error: raised.append("".join(traceback.format_exception(*error)))
     try:
-        for name, check in vars(importlib.import_module(given["module"])).items():
+        # A copy, as a warning adds to the module's names.
+        for name, check in vars(importlib.import_module(given["module"])).copy().items():
             if name.startswith("check_"):
                 try:
                     check()

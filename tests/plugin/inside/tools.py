@@ -6,7 +6,13 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
-from qgis.core import QgsProcessingException, QgsProject
+from qgis.core import (
+    QgsApplication,
+    QgsProcessingContext,
+    QgsProcessingException,
+    QgsProcessingFeedback,
+    QgsProject,
+)
 from qgis.PyQt.QtTest import QTest
 
 GIVEN = json.loads(os.environ["CALLUNA_TEST"])
@@ -16,6 +22,20 @@ WORK = Path(GIVEN["work"])
 def add(layer):
     assert layer.isValid()
     return QgsProject.instance().addMapLayer(layer)
+
+
+def run(name, values):
+    """As the Toolbox does, but raising the message of an algorithm that cannot be prepared."""
+    context, feedback = QgsProcessingContext(), QgsProcessingFeedback()
+    context.setProject(QgsProject.instance())
+    results, succeeded = (
+        QgsApplication.processingRegistry()
+        .createAlgorithmById(f"calluna:{name}")
+        .run(values, context, feedback)
+    )
+    if not succeeded:
+        raise QgsProcessingException(feedback.textLog())
+    return results
 
 
 def wait_until(condition, seconds=120):
