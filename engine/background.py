@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
@@ -11,11 +11,10 @@ A = TypeVar("A")
 B = TypeVar("B")
 
 
-def prefetch(work: Callable[[A], B], items: Iterable[A], workers: int = 1) -> Iterator[B]:
-    """Yield `work(item)` in order, from threads that run only a little ahead of the caller.
-
-    An open raster may be used by one thread at a time, hence the default of one worker.
-    """
+def prefetch(
+    work: Callable[[A], B], items: Iterable[A], workers: int = 1
+) -> Generator[B, None, None]:
+    """Yield `work(item)` in order, from threads that run only a little ahead of the caller."""
     pending: deque[Future[B]] = deque()
     pool = ThreadPoolExecutor(workers)
     try:

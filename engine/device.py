@@ -41,6 +41,21 @@ def cpu_has_bfloat16() -> bool:
 
 
 @contextmanager
+def shared_cores(most: int) -> Iterator[int]:
+    """Divide torch's threads among up to `most` workers, and give their number.
+
+    Workers on separate tiles never wait for each other, as threads within one operation do.
+    """
+    threads = torch.get_num_threads()
+    workers = max(1, min(most, threads))
+    torch.set_num_threads(threads // workers)
+    try:
+        yield workers
+    finally:
+        torch.set_num_threads(threads)
+
+
+@contextmanager
 def explained_memory_errors() -> Iterator[None]:
     try:
         yield

@@ -88,13 +88,14 @@ def _match_lidar(stack: Stack, trained: Sensor) -> None:
 
 
 def _require_heights(path: Path, values: np.ndarray, top: float) -> None:
-    """The model's layer had open ground near zero. A low coast's elevations have none."""
-    lowest, low, high = np.percentile(values, [0.1, 1, 99])
+    """A low coast's elevations rest on a flat floor above zero; a closed canopy has no floor."""
+    low, high = np.percentile(values, [1, 99])
+    raised_floor = low > _OPEN_GROUND_METRES and (values < low + 0.5).mean() > 0.1
     learnt = f"The model learnt from heights above ground, up to {top:.3g} m, but {path}"
-    if low <= -5 or lowest > min(top, _OPEN_GROUND_METRES):
+    if low <= -5 or low > top or raised_floor:
         raise CallunaError(
-            f"{learnt} starts at {low:.4g}: it looks like elevations. Give a canopy height that "
-            "includes some open ground, or train a model on surface models."
+            f"{learnt} starts at {low:.4g}: it looks like elevations. Give a canopy height, or "
+            "train a model on surface models."
         )
     if high > max(10 * top, _TALLEST_TREE_METRES):
         raise CallunaError(

@@ -5,16 +5,17 @@ from __future__ import annotations
 import math
 import re
 import warnings
+from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from functools import cached_property
 from pathlib import Path, PureWindowsPath
+from threading import Lock
 
 import cv2
 import numpy as np
 import rasterio
 import rasterio.shutil
-from affine import Affine
 from rasterio.crs import CRS
 from rasterio.enums import ColorInterp, MaskFlags, Resampling
 from rasterio.errors import NotGeoreferencedWarning, RasterioError
@@ -109,6 +110,12 @@ def reading(path: Path) -> Iterator[None]:
         ) from error
 
 
+def _without_specks(filled: np.ndarray) -> np.ndarray:
+    """A black or white border is no data, but specks of shadow and glare are."""
+    square = np.ones((7, 7), np.uint8)
+    return np.asarray(cv2.morphologyEx(filled.view(np.uint8), cv2.MORPH_OPEN, square) > 0)
+
+
 class Raster:
     """Values come as uint8 where the file has plain bytes, and otherwise as float32.
 
@@ -137,12 +144,19 @@ class Raster:
             dataset, [index for index in dataset.indexes if index != self._alpha]
         )
         self.gains, self.offsets = bands.calibration(dataset, self.indexes)
-        self._warped: dict[tuple[Affine, int, int], WarpedVRT] = {}
+        # A dataset serves one thread at a time, so each reader borrows its own. Readers of a file
+        # in strips take turns instead, as they would all decode the same ones.
+        self._idle: dict[Grid | None, list[DatasetReader]] = defaultdict(list)
+        self._turn = Lock() if self.in_strips else nullcontext()
+        self._opened = ExitStack()
+        self._opened.callback(dataset.close)
 
     def close(self) -> None:
-        for warped in self._warped.values():
-            warped.close()
-        self.dataset.close()
+        self._opened.close()
+
+    @property
+    def in_strips(self) -> bool:
+        return bool(self.dataset.block_shapes[0][1] >= self.dataset.width)
 
     @property
     def count(self) -> int:
@@ -196,9 +210,8 @@ class Raster:
 
     def read(self, box: Box, grid: Grid | None = None) -> tuple[np.ndarray, np.ndarray]:
         """Return values [bands, rows, columns], zero where not valid, and the valid mask."""
-        source = self._source(grid)
-        inside = box.clipped(Box(0, 0, source.height, source.width))
-        found = None if inside.empty else self._read_inside(source, inside)
+        inside = box.clipped((grid or self.grid).box)
+        found = None if inside.empty else self._read_inside(inside, grid)
         if found is not None and inside == box:
             return found
         values, valid = np.zeros((self.count, *box.shape), self.dtype), np.zeros(box.shape, bool)
@@ -207,11 +220,11 @@ class Raster:
             values[:, rows, columns], valid[rows, columns] = found
         return values, valid
 
-    def _read_inside(self, source: DatasetReader, box: Box) -> tuple[np.ndarray, np.ndarray] | None:
-        with reading(self.path):
+    def _read_inside(self, box: Box, grid: Grid | None) -> tuple[np.ndarray, np.ndarray] | None:
+        with self._turn, reading(self.path), self._borrowed(grid) as source:
             if self._alpha is not None:
                 valid = source.read(self._alpha, window=box.window) > 0
-            elif self._has_mask and source is self.dataset:
+            elif self._has_mask and not isinstance(source, WarpedVRT):
                 valid = source.read_masks(1, window=box.window) > 0
             elif source.count > self.dataset.count:
                 valid = source.read(source.count, window=box.window) > 0
@@ -247,17 +260,19 @@ class Raster:
     def _blank(self, stored: np.ndarray) -> np.ndarray:
         """The pixels at which every band has the fill value of a photo."""
         nodata = self.dataset.nodata
-        undeclared = (
-            nodata is None and self._is_image and self.count >= 3 and not self._declares_gaps
-        )
-        if not undeclared and (nodata is None or not self._nodata_is_a_value_too):
-            return np.zeros(stored.shape[1:], bool)
-        blank = stored[0] == (nodata or 0)
-        if blank.any():
-            blank &= (stored == (nodata or 0)).all(axis=0)
-            if undeclared and self.dtype is np.uint8:  # a black border, but not specks of shadow
-                kernel = np.ones((7, 7), np.uint8)
-                blank = cv2.morphologyEx(blank.view(np.uint8), cv2.MORPH_OPEN, kernel) > 0
+        if nodata is not None:
+            fills = [nodata] if self._nodata_is_a_value_too else []
+        elif self._is_image and self.count >= 3 and not self._declares_gaps:
+            fills = [0, np.iinfo(stored.dtype).max] if stored.dtype.kind == "u" else [0]
+        else:
+            fills = []
+        blank = np.zeros(stored.shape[1:], bool)
+        for fill in fills:
+            if (filled := stored[0] == fill).any():
+                filled &= (stored == fill).all(axis=0)
+                if nodata is None and (fill or self.dtype is np.uint8):
+                    filled = _without_specks(filled)
+                blank |= filled
         return blank
 
     def _gaps(self, stored: np.ndarray) -> np.ndarray | None:
@@ -276,24 +291,33 @@ class Raster:
     def _declares_gaps(self) -> bool:
         return self._alpha is not None or self._has_mask
 
-    def _source(self, grid: Grid | None) -> DatasetReader:
-        if grid is None or grid is self.grid:
-            return self.dataset
-        key = (grid.transform, grid.height, grid.width)
-        if key not in self._warped:
-            self._warped[key] = self.dataset if self.grid.same_pixels(grid) else self._warp(grid)
-        return self._warped[key]
+    @contextmanager
+    def _borrowed(self, grid: Grid | None) -> Iterator[DatasetReader]:
+        """The file as it reads on `grid`, for this thread alone."""
+        idle = self._idle[None if grid is self.grid else grid]
+        try:
+            source = idle.pop()
+        except IndexError:
+            source = open_dataset(self.path)
+            self._opened.callback(source.close)
+            if grid is not None and not self.grid.same_pixels(grid):
+                source = self._warp(source, grid)
+                self._opened.callback(source.close)
+        try:
+            yield source
+        finally:
+            idle.append(source)
 
-    def _undeclared_gap(self) -> float | None:
+    def _undeclared_gap(self, source: DatasetReader) -> float | None:
         """The value that marks gaps, which the warper must know so as not to blend it in."""
         if self._stored_dtype.kind == "u" or self._stored_dtype.itemsize == 1:
             return None
         size = tuple(min(side, 1024) for side in self.dataset.shape)
         with reading(self.path):
-            lowest = float(np.nan_to_num(self.dataset.read(1, out_shape=size)).min())
+            lowest = float(np.nan_to_num(source.read(1, out_shape=size)).min())
         return lowest if lowest <= _LOWEST_MEASURED else -9999
 
-    def _warp(self, grid: Grid) -> WarpedVRT:
+    def _warp(self, source: DatasetReader, grid: Grid) -> WarpedVRT:
         own, wanted = self.grid.pixel_metres, grid.pixel_metres
         if own and wanted:
             shrink = math.sqrt(math.prod(wanted) / math.prod(own))
@@ -301,8 +325,7 @@ class Raster:
             shrink = math.sqrt(abs(grid.transform.determinant / self.grid.transform.determinant))
         nodata = self.dataset.nodata
         if nodata is None and self.dtype is np.float32 and not self._declares_gaps:
-            nodata = self._undeclared_gap()
-        source = self.dataset
+            nodata = self._undeclared_gap(source)
         if self._alpha is None and ColorInterp.alpha in source.colorinterp:
             # The warper would weight every band by the near infrared that is tagged as alpha.
             with MemoryFile(ext=".vrt") as plain:

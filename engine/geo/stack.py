@@ -130,11 +130,11 @@ def _flight_date(raster: Raster) -> str | None:
 def _cache_megabytes(raster: Raster) -> int:
     """GDAL's default grows with the machine. A file in strips needs a row of tiles held."""
     dataset = raster.dataset
-    if dataset.block_shapes[0][1] < dataset.width:
+    if not raster.in_strips:
         return 96
-    rows = 1400 if dataset.count <= 16 else 320
+    rows = 2600 if dataset.count <= 16 else 320
     row_bytes = dataset.width * (dataset.count + 1) * np.dtype(dataset.dtypes[0]).itemsize
-    return int(np.clip(rows * row_bytes / 2**20, 96, 768))
+    return int(np.clip(rows * row_bytes / 2**20, 96, 512))
 
 
 @contextmanager

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,12 +13,14 @@ from torch import Tensor
 
 from .. import progress
 from ..background import prefetch
+from ..device import shared_cores
 from ..geo.grid import Box
 from ..geo.patch import UNKNOWN, Patch
 from ..geo.stack import Stack
 from ..models.base import Layout, Network, Scores, core_of, valid_cells
 
-_VALUES_PER_TILE = 16_000_000
+_VALUES_PER_TILE = 24_000_000
+_MOST_WORKERS = 4  # each holds a tile in memory
 
 
 @dataclass(frozen=True)
@@ -54,16 +57,25 @@ def score_tiles(
     A cell's scores do not depend on the box that it falls in.
     """
     layout = network.eval().layout
-    score = network.score_tile_by_window if by_window else network.score_tile
-    tiles = prefetch(lambda box: _read(stack, box.snapped(layout.step), layout), boxes)
-    for tile in progress.track(tiles, stage, len(boxes)):
+    route = network.score_tile_by_window if by_window else network.score_tile
+
+    def read(box: Box) -> tuple[Box, Patch] | None:
+        return _read(stack, box.snapped(layout.step), layout)
+
+    @torch.inference_mode()
+    def score(tile: tuple[Box, Patch] | None) -> ScoredTile | None:
         if tile is None:
-            yield None
-            continue
+            return None
         box, patch = tile
-        with torch.inference_mode():
-            scores = score(patch)
-        yield ScoredTile(box.in_cells(layout.cell), valid_cells(patch, layout), scores)
+        return ScoredTile(box.in_cells(layout.cell), valid_cells(patch, layout), route(patch))
+
+    with shared_cores(min(len(boxes), _MOST_WORKERS)) as workers:
+        if network.device.type == "cpu":
+            tiles = prefetch(lambda box: score(read(box)), boxes, workers)
+        else:
+            tiles = (score(tile) for tile in prefetch(read, boxes, workers))
+        with closing(tiles):
+            yield from progress.track(tiles, stage, len(boxes))
 
 
 def _read(stack: Stack, box: Box, layout: Layout) -> tuple[Box, Patch] | None:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from .scaling import Standardise
 
@@ -39,9 +40,9 @@ def discriminant_axes(values: np.ndarray, classes: np.ndarray, shrinkage: float)
 
 
 class Reduction(nn.Module):
-    """[..., width] to [..., telling + general]: Fisher's directions, then principal components.
+    """[n, width, ...] to [n, telling + general, ...]: Fisher's directions, then principal ones.
 
-    The components are scaled down to `general_weight`, so that training leans on the first.
+    Those are scaled down to `general_weight`, so that training leans on the first.
     """
 
     axes: Tensor
@@ -67,8 +68,9 @@ class Reduction(nn.Module):
         self.axes[: len(telling)] = torch.from_numpy(telling * TELLING_SPREAD)
         self.axes[self.telling : self.telling + len(general)] = torch.from_numpy(general)
 
-    def forward(self, values: Tensor) -> Tensor:
-        return (values - self.scale.mean) @ (self.axes * self.scale.gain).T
+    def forward(self, *parts: Tensor) -> Tensor:
+        weight = self.axes * self.scale.gain
+        return linear(parts, weight, -weight @ self.scale.mean)
 
 
 class Discriminant(nn.Module):
@@ -92,5 +94,12 @@ class Discriminant(nn.Module):
         self.weight.copy_(centres @ axes * reduce.scale.gain)
         self.bias.copy_(-centres.square().sum(dim=1) / 2 - self.weight @ reduce.scale.mean)
 
-    def forward(self, values: Tensor) -> Tensor:
-        return functional.conv2d(values, self.weight[..., None, None], self.bias)
+    def forward(self, *parts: Tensor) -> Tensor:
+        return linear(parts, self.weight, self.bias)
+
+
+def linear(parts: Sequence[Tensor], weight: Tensor, bias: Tensor) -> Tensor:
+    """A linear map of axis 1 of the joined parts. Joining them would take longer than the rest."""
+    weights = weight.split([part.shape[1] for part in parts], dim=1)
+    products = (part.movedim(1, -1) @ own.T for part, own in zip(parts, weights, strict=True))
+    return sum(products, bias).movedim(-1, 1)

@@ -81,22 +81,33 @@ class Camera(nn.Module):
 
     def in_cells(self, pixels: Tensor, valid: Tensor, cell: int) -> tuple[Tensor, Tensor]:
         """Each cell's standardised mean of every band, and the share of it that has data."""
-
-        def means(layers: Tensor) -> Tensor:
-            # Adding whole rows first shrinks the data before anything slow touches it.
-            first, *others = layers.unflatten(2, (-1, cell)).unbind(3)
-            rows = sum(
-                others, first.to(torch.float32 if layers.is_floating_point() else torch.int16)
-            )
-            return functional.avg_pool2d(rows.float(), (1, cell)) / cell
-
-        cover, whole = means(valid), bool(valid.all())
-        bands = means(pixels if whole else pixels * valid) / cover.clamp(min=1e-6)
+        bands, cover = shrunk(pixels, valid, cell)
         return self.bands(bands) * (cover > 0), cover
+
+    def fill(self, white: int) -> np.ndarray:
+        """The typical colour as bytes."""
+        return (self.typical * white).round().clamp(0, 255).byte().cpu().numpy()
 
     def picture(self, patch: Patch) -> Picture:
         """The same as bytes, for graph builders."""
         return to_picture(patch, self.visible, float(self.white), self.typical.cpu().numpy())
+
+
+def means(layers: Tensor, factor: int) -> Tensor:
+    """The mean of each square of `factor`. For a few large layers, this beats torch's pooling."""
+    first, *others = layers.unflatten(2, (-1, factor)).unbind(3)
+    rows = sum(others, first.to(torch.float32 if layers.is_floating_point() else torch.int16))
+    first, *others = rows.unflatten(3, (-1, factor)).unbind(4)
+    return sum(others, first) / factor**2
+
+
+def shrunk(pixels: Tensor, valid: Tensor, factor: int) -> tuple[Tensor, Tensor]:
+    """The mean of the valid pixels in each square of `factor`, and their share of it."""
+    if valid.all():
+        whole = means(pixels, factor)
+        return whole, torch.ones_like(whole[:, :1])
+    cover = means(valid, factor)
+    return means(pixels * valid, factor) / cover.clamp(min=1e-6), cover
 
 
 def trust(cover: Tensor) -> Tensor:

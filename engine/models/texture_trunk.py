@@ -11,9 +11,9 @@ from torch.nn import functional
 from torch.nn.utils import fuse_conv_bn_eval
 
 WEIGHTS = "mobilenetv3_large_100.ra_in1k"
-STRIDE = 8
-WIDTH = 16 + 72 + 120
-_OVERLAP = 40
+STRIDE = 4
+SHALLOW, DEEP = 16 + 72, 120
+_OVERLAP = 32
 _STRIP_PIXELS = 640_000
 
 
@@ -26,10 +26,10 @@ def _depthwise(width: int, side: int, stride: int = 1) -> nn.Conv2d:
 
 
 class TextureTrunk(nn.Module):
-    """A photo [n, 3, H, W] with white at 1 gives features [n, 208, H / 8, W / 8].
+    """A photo [n, 3, H, W] with white at 1 gives [n, 88, H / 4, W / 4] and [n, 120, H / 8, W / 8].
 
-    They are taken from inside three blocks, where the network is wide, and each sees 33 pixels
-    around it. Batch norm is folded into the convolutions, so mapping needs no timm.
+    They are taken from inside three blocks, where the network is wide, and the deep ones see 33
+    pixels around them. Batch norm is folded into the convolutions, so mapping needs no timm.
     """
 
     mean: Tensor
@@ -52,33 +52,38 @@ class TextureTrunk(nn.Module):
         self.last = nn.ModuleList([_point(40, 120), _depthwise(120, 5)])
         self.requires_grad_(False)
 
-    def forward(self, photo: Tensor) -> Tensor:
+    def forward(self, photo: Tensor) -> tuple[Tensor, Tensor]:
         """A large photo goes through in strips: what fits the CPU's cache runs 4 times faster."""
         height, width = photo.shape[-2:]
-        rows = max(6 * _OVERLAP, _STRIP_PIXELS // width // STRIDE * STRIDE)
+        rows = max(6 * _OVERLAP, _STRIP_PIXELS // width // 8 * 8)
         if photo.device.type != "cpu" or len(photo) > 1 or height <= rows:
             return self._features(photo)
         strips = []
         for top in range(0, height, rows):
             start = max(top - _OVERLAP, 0)
-            strip = self._features(photo[..., start : top + rows + _OVERLAP, :])
-            strips.append(strip[..., (top - start) // STRIDE :, :][..., : rows // STRIDE, :])
-        return torch.cat(strips, dim=2)
+            parts = self._features(photo[..., start : top + rows + _OVERLAP, :])
+            strips.append(
+                [
+                    part[..., (top - start) // stride :, :][..., : rows // stride, :]
+                    for part, stride in zip(parts, (STRIDE, 2 * STRIDE), strict=True)
+                ]
+            )
+        shallow, deep = (torch.cat(parts, dim=2) for parts in zip(*strips, strict=True))
+        return shallow, deep
 
-    def _features(self, photo: Tensor) -> Tensor:
+    def _features(self, photo: Tensor) -> tuple[Tensor, Tensor]:
         photo = (photo - self.mean).contiguous(memory_format=torch.channels_last)
         stem = functional.hardswish(self.stem(photo), inplace=True)
         hidden = self.first[1](self.first[0](stem).relu_()).add_(stem)
-        taps = [functional.avg_pool2d(stem, 4)]
+        taps = [functional.avg_pool2d(stem, 2)]
         for index, (expand, spread, reduce) in enumerate(self.blocks):
             wide = spread(expand(hidden).relu_()).relu_()
             if index == 1:
-                taps.append(functional.avg_pool2d(wide, 2))
+                taps.append(wide)
                 hidden = reduce(wide).add_(hidden)
             else:
                 hidden = reduce(wide)
-        taps.append(self.last[1](self.last[0](hidden).relu_()).relu_())
-        return torch.cat(taps, dim=1)
+        return torch.cat(taps, dim=1), self.last[1](self.last[0](hidden).relu_()).relu_()
 
     @torch.no_grad()
     def load_pretrained(self, folder: Path | None) -> None:

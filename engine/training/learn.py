@@ -93,10 +93,12 @@ class Learner:
         if refit and split.rest and split.rest.pixel_counts().any():
             with progress.span(0.58, 0.65):
                 self._add_rest(untrained, examples, pixels, split.rest)
-            with progress.span(0.65, 0.75):
-                checks += self._check_other_folds(first.network, examples)
-            with progress.span(0.75, 0.95):
-                final = self.fit(untrained, examples, len(first.curves), None)
+            with progress.span(0.65, 0.95):
+                if self.recipe.folds > 1:
+                    checks += self._check_other_folds(first.network, examples)
+                    final = self._fit_classes(first.network, examples)
+                else:
+                    final = self.fit(untrained, examples, len(first.curves), None)
             outcome = replace(final, curves=first.curves, refitted=True)
         # The final fit has seen all labels, so it takes its calibration from the held-out ones.
         answers = Answers.join([check.answers for check in checks if len(check.distances)])
@@ -152,10 +154,15 @@ class Learner:
         ):
             own = list(compress(examples, training.holds(places)))
             if len({example.label for example in own}) == len(self.source.legend):
-                network.fit_features(own)
+                judge = self._fit_classes(network, own).judge
                 with progress.listening(progress.Listener()):
-                    checks.append(self._check(network, self._remember(network, own), validation))
+                    checks.append(self._check(network, judge, validation))
         return checks
+
+    def _fit_classes(self, network: Network, examples: list[Example]) -> Outcome:
+        """For a network whose gradients learn nothing of any one class, this is a whole fit."""
+        network.fit_features(examples)
+        return Outcome(network, self._remember(network, examples), len(examples), [])
 
     def _forest_folds(self, pixels: Pixels, others: int) -> Iterator[tuple[Pixels, Pixels]]:
         count = _SCALER_PIXELS // (1 + others)
