@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import os
 import sys
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import partial
+from itertools import cycle, islice
 from unittest import mock
 
 import click
@@ -16,9 +18,10 @@ import torch
 from torch.nn import functional
 
 from engine.models.base import Example, Network
-from engine.models.registry import NETWORKS
+from engine.models.registry import NETWORKS, network_class
 from engine.team import Team, join_team
-from engine.training.loop import Fit, targets_of
+from engine.training.batches import targets_of
+from engine.training.loop import Fit
 from tests.networks import made_up_patch, untrained
 
 from .measure import measure
@@ -27,13 +30,17 @@ main = click.Group(help=__doc__)
 
 
 def seconds(work: Callable[[], object], device: torch.device) -> float:
-    """Of a second run, as the first also picks kernels."""
-    for _ in range(2):
-        began = time.perf_counter()
-        work()
-        if device.type == "cuda":
-            torch.cuda.synchronize()
+    began = time.perf_counter()
+    work()
+    if device.type == "cuda":
+        torch.cuda.synchronize()
     return time.perf_counter() - began
+
+
+def rate(work: Callable[[int], object], amount: int, device: torch.device) -> float:
+    """Units a second, after a short run that loads libraries and picks kernels."""
+    work(2)
+    return amount / seconds(partial(work, amount), device)
 
 
 def single_precision() -> AbstractContextManager[object]:
@@ -44,101 +51,100 @@ def single_precision() -> AbstractContextManager[object]:
     )
 
 
-def our_epoch(network: Network, examples: list[Example], team: Team, batch: int) -> None:
+def our_steps(
+    network: Network, examples: list[Example], team: Team, batch: int, steps: int
+) -> None:
     recipe = replace(network.recipe(1e4), epochs=1, epoch_size=0, batch_size=batch)
-    Fit(network, recipe, examples, team, 0).run("", "")
+    Fit(network, recipe, list(islice(cycle(examples), batch * steps)), team, 0).run("", "")
 
 
-def plain_epoch(network: Network, examples: list[Example], batch: int) -> None:
+def plain_steps(network: Network, examples: list[Example], batch: int, steps: int) -> None:
     """Single precision, with each batch made while the device waits."""
-    optimiser, rng = (
-        torch.optim.Adam(p for p in network.train().parameters() if p.requires_grad),
-        np.random.default_rng(0),
-    )
-    for start in range(0, len(examples), batch):
-        drawn = [
-            network.draw(example, examples, rng) for example in examples[start : start + batch]
-        ]
-        logits = network(network.to_device(network.collate(drawn))).logits
+    optimiser = torch.optim.Adam(p for p in network.train().parameters() if p.requires_grad)
+    rng, endless = np.random.default_rng(0), cycle(examples)
+    for _ in range(steps):
+        drawn = [network.draw(example, examples, rng) for example in islice(endless, batch)]
+        with single_precision():
+            logits = network(network.to_device(network.collate(drawn))).logits
         optimiser.zero_grad()
-        functional.cross_entropy(
-            logits, targets_of(drawn).to(logits.device), ignore_index=-1
-        ).backward()
+        targets = targets_of(drawn).to(logits.device)
+        functional.cross_entropy(logits, targets, ignore_index=-1).backward()
         optimiser.step()
+
+
+@torch.inference_mode()
+def mapping_rate(network: Network, cells: int, *, by_window: bool = False) -> float:
+    """Mpx/s on a tile of at most `cells` across, without reading or writing."""
+    layout = network.eval().layout
+    side = min(layout.tile, cells * layout.cell) // layout.step * layout.step
+    patch = made_up_patch(network.sensor, side + 2 * layout.halo, 0, np.random.default_rng(0))
+    patch = patch if by_window else network.condenser()(patch)
+    score = partial(network.score_tile_by_window if by_window else network.score_tile, patch)
+    return side**2 / 1e6 / min(seconds(score, network.device) for _ in range(2))
 
 
 @main.command()
 @click.option("--device", default="auto")
-@click.option("--samples", default=512)
-def rates(device: str, samples: int) -> None:
-    """Each network's samples/s and Mpx/s, against a plain single-precision loop."""
-    cases = [(name, False) for name in NETWORKS] + [
-        (name, True) for name in ("plantgraphnet", "cemanet", "plantvit")
-    ]
+@click.option("--steps", default=400, help="Of our loop. The plain one runs a tenth as many.")
+@click.option("--model", "names", multiple=True, default=list(NETWORKS))
+def rates(device: str, steps: int, names: list[str]) -> None:
+    """Each network's samples/s and Mpx/s, against plain single-precision loops."""
     with join_team(device) as team:
-        for name, paper in cases:
-            network, examples = untrained(name, count=samples, device=team.device, paper=paper)
-            batch, layout = network.recipe(1e4).batch_size, network.layout
-            ours = samples / seconds(
-                partial(our_epoch, network, examples, team, batch), team.device
-            )
+        for name, paper in _cases(names):
+            network, examples = untrained(name, count=64, device=team.device, paper=paper)
+            batch = network.recipe(1e4).batch_size
+            ours = rate(partial(our_steps, network, examples, team, batch), steps, team.device)
+            plain = rate(partial(plain_steps, network, examples, batch), steps // 10, team.device)
+            mapping = mapping_rate(network, steps)
             with single_precision():
-                plain = samples / seconds(
-                    partial(plain_epoch, network, examples, batch), team.device
-                )
-            side = layout.step * min(layout.tile // layout.step, samples // 16)
-            patch = made_up_patch(
-                network.eval().sensor, side + 2 * layout.halo, 0, np.random.default_rng(0)
-            )
-            with torch.inference_mode():
-                mapping = side**2 / 1e6 / seconds(partial(network.score_tile, patch), team.device)
-            with torch.inference_mode(), single_precision():
-                plainly = side**2 / 1e6 / seconds(partial(network.score_tile, patch), team.device)
+                same_route = mapping_rate(network, steps)
+                windows = mapping_rate(network, 24, by_window=True)
             click.echo(
-                f"{name}{', paper' * paper}: {ours:.0f} samples/s ({ours / plain:.2f} x), "
-                f"{mapping:.3g} Mpx/s ({mapping / plainly:.2f} x)"
+                f"{name}{', paper' * paper}: {ours * batch:.0f} samples/s, {ours / plain:.1f} x "
+                f"plain; {mapping:.3g} Mpx/s, {mapping / same_route:.1f} x single precision, "
+                f"{mapping / windows:.1f} x that window by window"
             )
+
+
+def _cases(names: list[str]) -> list[tuple[str, bool]]:
+    published = [name for name in names if "paper" in network_class(name).options]
+    return [(name, False) for name in names] + [(name, True) for name in published]
 
 
 @main.command(hidden=True)
 @click.argument("name")
+@click.argument("paper", type=bool)
 @click.argument("batch", type=int)
-def rank(name: str, batch: int) -> None:
+def rank(name: str, paper: bool, batch: int) -> None:
+    if hasattr(os, "sched_setaffinity"):  # or one rank would make its batches on a second core
+        os.sched_setaffinity(0, [sorted(os.sched_getaffinity(0))[int(os.environ["LOCAL_RANK"])]])
     torch.set_num_threads(1)
     with join_team("cpu") as team:
-        network, examples = untrained(name, count=64)
-        taken = seconds(
-            partial(our_epoch, network, examples * (batch // 2), team, batch), team.device
-        )
+        network, examples = untrained(name, count=32, paper=paper)
+        work = partial(our_steps, network, examples, team, batch)
+        steps = team.gather(max(3, round(3 * rate(work, 2, team.device))))[0]
+        samples = batch * rate(work, steps, team.device)
         if team.leads:
-            click.echo(32 * batch / taken)
+            click.echo(samples)
 
 
 @main.command()
 @click.option("--model", "names", multiple=True, default=list(NETWORKS))
-@click.option(
-    "--batch", type=int, help="Windows in a step, over both ranks. Default: the recipe's."
-)
-def ranks(names: list[str], batch: int | None) -> None:
+def ranks(names: list[str]) -> None:
     """Samples/s of the training loop on one and on two single-threaded CPU ranks."""
-    for name in names:
-        size = batch or untrained(name)[0].recipe(1e4).batch_size
+
+    def samples(count: int, *arguments: object) -> float:
         torchrun = [sys.executable, "-m", "torch.distributed.run", "--master-addr=127.0.0.1"]
-        one, two = (
-            float(
-                measure(
-                    *torchrun,
-                    f"--nproc-per-node={n}",
-                    "-m",
-                    "benchmarks.devices",
-                    "rank",
-                    name,
-                    size,
-                ).output
-            )
-            for n in (1, 2)
+        module = [f"--nproc-per-node={count}", "-m", "benchmarks.devices", "rank"]
+        return float(measure(*torchrun, *module, *arguments).output)
+
+    for name, paper in _cases(names):
+        batch = untrained(name, paper=paper)[0].recipe(1e4).batch_size
+        # As in Train: a paper's batch is for each rank, and a default one for all together.
+        one, two = samples(1, name, paper, batch), samples(2, name, paper, batch * (1 + paper))
+        click.echo(
+            f"{name}{', paper' * paper}: {one:.1f} and {two:.1f} samples/s, {two / one:.2f} x"
         )
-        click.echo(f"{name}, batch {size}: {one:.0f} and {two:.0f} samples/s, {two / one:.2f} x")
 
 
 if __name__ == "__main__":

@@ -28,8 +28,11 @@ def find_device(wanted: str = "auto") -> torch.device:
 def mixed_precision(device: torch.device, *, on_cpu: bool = False) -> torch.autocast:
     """Half precision on CUDA. With `on_cpu`, also on processors that have bfloat16 built in."""
     if device.type == "cuda":
+        # Without the cache of cast weights, which a recorded step must not rely on.
         native = torch.cuda.is_bf16_supported(including_emulation=False)
-        return torch.autocast("cuda", torch.bfloat16 if native else torch.float16)
+        return torch.autocast(
+            "cuda", torch.bfloat16 if native else torch.float16, cache_enabled=False
+        )
     enabled = on_cpu and device.type == "cpu" and cpu_has_bfloat16()
     return torch.autocast("cpu", torch.bfloat16, enabled=enabled)
 

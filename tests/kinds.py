@@ -85,6 +85,7 @@ IMAGES = {
     "transparent border": _raster(np.vstack([RGB, VALID[None] * np.uint8(255)]), alpha="yes"),
     "nodata 0": _bordered("uint8", 0, nodata=0),
     "nodata 255": _bordered("uint8", 255, nodata=255),
+    "white border, undeclared": _bordered("uint8", 255),
     "nodata -9999": _bordered("int16", -9999, nodata=-9999),
     "NaN": _bordered("float32", np.nan),
     "16-bit": _bordered("uint16", 0, 257, nodata=0),

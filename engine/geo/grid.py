@@ -84,12 +84,12 @@ class Box(NamedTuple):
     def snapped(self, step: int) -> Box:
         return self.in_cells(step).in_pixels(step)
 
-    def tiles(self, side: int) -> Iterator[Box]:
-        """Cut along the multiples of `side`, row by row."""
-        outer = self.snapped(side)
-        for top in range(outer.top, outer.bottom, side):
-            for left in range(outer.left, outer.right, side):
-                yield Box(top, left, top + side, left + side).clipped(self)
+    def tiles(self, rows: int, columns: int | None = None) -> Iterator[Box]:
+        """Cut along the multiples of a tile's sides, row by row."""
+        columns = columns or rows
+        for top in range(self.top // rows * rows, self.bottom, rows):
+            for left in range(self.left // columns * columns, self.right, columns):
+                yield Box(top, left, top + rows, left + columns).clipped(self)
 
 
 @dataclass(frozen=True)

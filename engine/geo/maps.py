@@ -161,10 +161,10 @@ class ClassMap:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.dataset = dataset = open_dataset(path)
-        if dataset.count != 1 or np.dtype(dataset.dtypes[0]).kind not in "ui":
+        if dataset.count != 1:
             raise CallunaError(
-                f"{path} is not a class map: it has {dataset.count} band(s) of "
-                f"{dataset.dtypes[0]}. Give the map that Classify wrote."
+                f"{path} is not a class map: it has {dataset.count} bands. Give the map that "
+                "Classify wrote."
             )
         self.grid = grid_of(dataset)
         self.cell_pixels = int(dataset.tags().get(CELL_TAG, 1))
@@ -182,12 +182,24 @@ class ClassMap:
     def __exit__(self, *_: object) -> None:
         self.dataset.close()
 
+    def _codes(self, box: Box) -> np.ma.MaskedArray:
+        """Raster calculators save whole numbers as reals."""
+        with reading(self.path):
+            values: np.ma.MaskedArray = self.dataset.read(1, window=box.window, masked=True)
+        if values.dtype.kind != "f":
+            return values
+        values = np.ma.masked_invalid(values)
+        if (values.filled(0) % 1).any():
+            raise CallunaError(
+                f"{self.path} is not a class map: it holds fractions. Give the map that Classify "
+                "wrote."
+            )
+        return np.ma.array(values.filled(0).astype(np.int64), mask=values.mask)
+
     def _codes_present(self) -> list[int]:
         codes: set[int] = set()
         for box in self.grid.box.tiles(2048):
-            with reading(self.path):
-                values = self.dataset.read(1, window=box.window, masked=True)
-            codes.update(np.unique(values.compressed()).tolist())
+            codes.update(np.unique(self._codes(box).compressed()).tolist())
             if len(codes) > MAX_CLASSES:
                 break
         return sorted(codes)
@@ -197,8 +209,7 @@ class ClassMap:
         classes = np.full(box.shape, UNKNOWN, np.int16)
         inside = box.clipped(self.grid.box)
         if not inside.empty:
-            with reading(self.path):
-                codes = self.dataset.read(1, window=inside.window, masked=True)
+            codes = self._codes(inside)
             found = self._index[codes.data.astype(np.uint16)]
             found[np.ma.getmaskarray(codes)] = UNKNOWN
             classes[inside.within(box).slices] = found

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -20,6 +21,7 @@ from .lidar import Lidar
 from .patch import Patch
 from .raster import Raster
 
+_FEW_BANDS = 16 + MAX_LIDAR_BANDS
 _DATE_TAGS = ("ACQUISITIONDATETIME", "ACQUISITION_DATE", "ACQUISITION_TIME", "FLIGHT_DATE")
 
 
@@ -81,6 +83,16 @@ class Stack:
             valid = valid & covered
         return Patch(layers[0] if len(layers) == 1 else np.concatenate(layers), valid)
 
+    def pieces(self, box: Box, values: int) -> list[Box]:
+        """Cut a box of many bands along the file's blocks, into parts of about so many values."""
+        if self.channels <= _FEW_BANDS:
+            return [box]
+        rows, columns = self.main.dataset.block_shapes[0]
+        rows = min(rows * -(-32 // rows), 256)
+        columns = 32 if self.main.in_strips else min(columns, 256)
+        columns *= max(1, values // (self.channels * rows * columns))
+        return list(box.tiles(rows, columns))
+
     @property
     def _dtype(self) -> type[np.generic]:
         plain = not self.lidar and self.gain == 1 and not self.dropped_bands
@@ -129,12 +141,12 @@ def _flight_date(raster: Raster) -> str | None:
 
 def _cache_megabytes(raster: Raster) -> int:
     """GDAL's default grows with the machine. A file in strips needs a row of tiles held."""
-    dataset = raster.dataset
-    if not raster.in_strips:
-        return 96
-    rows = 2600 if dataset.count <= 16 else 320
-    row_bytes = dataset.width * (dataset.count + 1) * np.dtype(dataset.dtypes[0]).itemsize
-    return int(np.clip(rows * row_bytes / 2**20, 96, 512))
+    dataset, deep = raster.dataset, raster.count > _FEW_BANDS
+    pixel_bytes = (dataset.count + 1) * np.dtype(dataset.dtypes[0]).itemsize
+    if raster.in_strips:
+        return int(np.clip((540 if deep else 2600) * dataset.width * pixel_bytes / 2**20, 96, 512))
+    # A cube's thousands of small blocks are quicker to decode again than to keep track of.
+    return 8 if deep and math.prod(dataset.block_shapes[0]) <= 64**2 else 96
 
 
 @contextmanager

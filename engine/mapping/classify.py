@@ -109,7 +109,7 @@ def _pieces(
     job: Classify, model: Model, stack: Stack, region: Region, team: Team
 ) -> Iterator[Piece]:
     """Ranks take tiles in turn, and after each round the first has them all."""
-    boxes = region.boxes(tile_side(model.network, job.tile))
+    boxes = region.boxes(tile_side(model.network, job.tile, by_window=job.by_window))
     mine = team.share(boxes)
     tiles = score_tiles(model.network, stack, mine, "Mapping", by_window=job.by_window)
     for tile in tiles:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 
@@ -19,7 +19,7 @@ from ..geo.patch import UNKNOWN, Patch
 from ..geo.stack import Stack
 from ..models.base import Layout, Network, Scores, core_of, valid_cells
 
-_VALUES_PER_TILE = 24_000_000
+_VALUES_AT_ONCE = 8_000_000
 _MOST_WORKERS = 4  # each holds a tile in memory
 
 
@@ -40,13 +40,11 @@ class ScoredTile:
         return np.where(self.valid, self.logits.max(dim=-1).indices.cpu().numpy(), UNKNOWN)
 
 
-def tile_side(network: Network, wanted: int | None = None) -> int:
-    """Smaller for many bands, so that a tile takes about the same memory for any sensor."""
+def tile_side(network: Network, wanted: int | None = None, *, by_window: bool = False) -> int:
+    """The plain route condenses nothing, so its tile is smaller where there are many bands."""
     layout = network.layout
-    side = wanted or min(
-        layout.tile, math.isqrt(_VALUES_PER_TILE // network.sensor.channels) // 64 * 64
-    )
-    return max(1, side // layout.step) * layout.step
+    fitting = math.isqrt(_VALUES_AT_ONCE // network.sensor.channels) if by_window else layout.tile
+    return max(1, (wanted or min(layout.tile, fitting)) // layout.step) * layout.step
 
 
 def score_tiles(
@@ -58,9 +56,10 @@ def score_tiles(
     """
     layout = network.eval().layout
     route = network.score_tile_by_window if by_window else network.score_tile
+    condense = (lambda patch: patch) if by_window else network.condenser()
 
     def read(box: Box) -> tuple[Box, Patch] | None:
-        return _read(stack, box.snapped(layout.step), layout)
+        return _read(stack, box.snapped(layout.step), layout, condense)
 
     @torch.inference_mode()
     def score(tile: tuple[Box, Patch] | None) -> ScoredTile | None:
@@ -78,12 +77,28 @@ def score_tiles(
             yield from progress.track(tiles, stage, len(boxes))
 
 
-def _read(stack: Stack, box: Box, layout: Layout) -> tuple[Box, Patch] | None:
+def _read(
+    stack: Stack, box: Box, layout: Layout, condense: Callable[[Patch], Patch]
+) -> tuple[Box, Patch] | None:
     """Read a box with its halo, less any empty margin."""
-    patch = stack.read(box.grown(layout.halo))
+    patch = _condensed(stack, box.grown(layout.halo), condense)
     valid = patch.valid[core_of(patch, layout).slices]
     if not valid.any():
         return None
     used = Box.of_mask(valid).snapped(layout.step)
     with_halo = used.moved(layout.halo, layout.halo).grown(layout.halo)
     return used.moved(box.top, box.left), patch.crop(with_halo)
+
+
+def _condensed(stack: Stack, box: Box, condense: Callable[[Patch], Patch]) -> Patch:
+    """A cube is read in pieces, so that it is never in memory whole."""
+    pieces = stack.pieces(box, _VALUES_AT_ONCE)
+    parts = [condense(stack.read(piece)) for piece in pieces]
+    if len(parts) == 1:
+        return parts[0]
+    pixels = np.empty((len(parts[0].pixels), *box.shape), parts[0].pixels.dtype)
+    valid = np.empty(box.shape, bool)
+    for piece, part in zip(pieces, parts, strict=True):
+        where = piece.within(box).slices
+        pixels[:, *where], valid[where] = part.pixels, part.valid
+    return Patch(pixels, valid)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
@@ -88,12 +88,13 @@ class Survey:
 
 class Network(nn.Module, ABC):
     """Training calls `fit_inputs`, `encode` once, `fit_features`, and then for each step `draw`,
-    `collate` and `forward`. Mapping calls `score_tile`."""
+    `collate` and `forward`. Mapping calls `condenser` and `score_tile`."""
 
     config_type: ClassVar[type[Any]]  # a dataclass of JSON values, stored in the model file
     title: ClassVar[str]
     options: ClassVar[tuple[str, ...]] = ()  # which of the survey's choices it honours
     parts: ClassVar[tuple[str, ...]] = ()  # what `without` may name
+    replayable: ClassVar[bool] = True  # batches keep their shapes, and `forward` reads no value
     layout: Layout
 
     def __init__(self, config: Any, sensor: Sensor, class_count: int) -> None:
@@ -165,8 +166,12 @@ class Network(nn.Module, ABC):
         scores = self.score(list(map(self.on_map, examples)) if on_map else examples)
         return Scores(*(_centre(part) for part in scores))
 
+    def condenser(self) -> Callable[[Patch], Patch]:
+        """What makes a deep patch shallow, pixel by pixel. Readers run it, on the CPU."""
+        return lambda patch: patch
+
     def score_tile(self, patch: Patch) -> Scores:
-        """Score the cells of a patch less its halo: [1, ..., rows, columns]."""
+        """Score the cells of a condensed patch less its halo: [1, ..., rows, columns]."""
         return self.score_tile_by_window(patch)
 
     def score_tile_by_window(self, patch: Patch) -> Scores:

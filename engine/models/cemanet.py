@@ -99,9 +99,9 @@ def resample(features: Tensor, offsets: Tensor) -> Tensor:
     """Read each channel group at its pixels plus offsets [n, groups x (column, row), H, W]."""
     count, _, height, width = features.shape
     rows, columns = (torch.arange(size, device=features.device) for size in (height, width))
-    places = torch.stack(torch.meshgrid(columns, rows, indexing="xy"), dim=-1)
-    places = places + offsets.float().reshape(-1, 2, height, width).permute(0, 2, 3, 1)
-    grid = (2 * places + 1) / places.new_tensor([width, height]) - 1
+    across, down = offsets.float().reshape(-1, 2, height, width).unbind(1)
+    places = (2 * (columns + across) + 1) / width, (2 * (rows[:, None] + down) + 1) / height
+    grid = torch.stack(places, dim=-1) - 1
     groups = features.float().reshape(len(grid), -1, height, width)
     return functional.grid_sample(groups, grid, align_corners=False).reshape(
         count, -1, height, width

@@ -16,6 +16,7 @@ from .base import Scores, Survey, core_of
 from .spectral import SpectralNetwork, convolution
 
 WINDOW = 12
+_PIXELS_IN_CACHE = 32_000
 
 
 @dataclass(frozen=True)
@@ -61,8 +62,16 @@ class FastSpectral(SpectralNetwork):
         return (inputs[:, :-1] / inputs[:, -1:]).cpu().numpy()
 
     def score_tile(self, patch: Patch) -> Scores:
-        inputs = self._inputs([patch])
-        with mixed_precision(self.device):
-            scores = self({"inputs": inputs})
-        rows, columns = core_of(patch, self.layout).slices
-        return Scores(*(part[..., rows, columns].float() for part in scores))
+        """On a CPU it goes in strips that fit the cache, which is several times as fast."""
+        core, halo, strips = core_of(patch, self.layout), self.layout.halo, []
+        rows = (
+            max(32, _PIXELS_IN_CACHE // core.shape[1])
+            if self.device.type == "cpu"
+            else core.shape[0]
+        )
+        for top in range(core.top, core.bottom, rows):
+            strip = core._replace(top=top, bottom=min(top + rows, core.bottom)).grown(halo)
+            with mixed_precision(self.device):
+                scores = self({"inputs": self._tile_inputs(patch.crop(strip))})
+            strips.append([part[..., halo:-halo, halo:-halo].float() for part in scores])
+        return Scores(*(torch.cat(parts, dim=2) for parts in zip(*strips, strict=True)))

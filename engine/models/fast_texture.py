@@ -46,8 +46,8 @@ class FastTexture(Network):
     def __init__(self, config: Config, sensor: Sensor, class_count: int) -> None:
         super().__init__(config, sensor, class_count)
         cell = STRIDE * config.shrink
-        # The referee's memory grows with the classes.
-        tile = 64 * int(np.clip(20 / class_count**0.5, 1, 4))
+        # A tile's memory grows with the classes and the bands.
+        tile = 64 * int(np.clip(20 / max(class_count, 6 * sensor.channels) ** 0.5, 1, 4))
         self.layout = Layout(*(cell * side for side in (WINDOW, 1, HALO, COARSE, tile, SAMPLE)))
         self.camera = Camera(sensor)
         self.evidence = TextureEvidence(sensor.channels, class_count)
@@ -62,7 +62,7 @@ class FastTexture(Network):
         stands = labelled_pixels / (self.config.stand * self.layout.cell) ** 2
         windows = int(np.clip(24 * stands, max(1500, 100 * self.class_count), 8000))
         epoch_size = int(np.clip(windows / 20, 90, 360))
-        return Recipe(14, 6, 0.02, windows=windows, views=True, folds=5, epoch_size=epoch_size)
+        return Recipe(10, 6, 0.02, windows=windows, views=True, folds=5, epoch_size=epoch_size)
 
     def load_pretrained(self, folder: Path | None) -> None:
         self.evidence.trunk.load_pretrained(folder)

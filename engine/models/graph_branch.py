@@ -54,7 +54,9 @@ class GraphBranch(nn.Module):
         for layer, norm in zip(self.layers, self.norms, strict=True):
             hidden = layer(hidden, batch["edges"].long(), batch["weights"])
             hidden = self.dropout(_normalise(norm, hidden)).relu()
-        pooled = global_add_pool(hidden, torch.repeat_interleave(sizes), len(sizes))
+        pooled = global_add_pool(
+            hidden, torch.repeat_interleave(sizes, output_size=len(hidden)), len(sizes)
+        )
         if not self.published:
             pooled = pooled / sizes.clamp(min=1)[:, None]
         return self.out(pooled) * (sizes > 0)[:, None]

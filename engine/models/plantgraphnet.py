@@ -70,6 +70,7 @@ class PlantGraphNet(Network):
     title = "PlantGraphNet"
     options = ("paper", "window", "backbone", "graph")
     parts = ("graph", "image")
+    replayable = False  # graphs differ in size
     config: Config
     bounds: Tensor
 
@@ -169,8 +170,9 @@ class PlantGraphNet(Network):
     def fit_features(self, examples: Sequence[Example]) -> None:
         if "pooled" in examples[0].inputs:
             pooled = np.stack([example.inputs["pooled"] for example in examples])
-            self.reduce.fit(pooled, np.array([example.label for example in examples]), 0.05)
-            mean, reach = pooled.mean(axis=0), 4.5 * pooled.std(axis=0)
+            classes = np.array([example.label for example in examples])
+            self.reduce.fit(*_with_mixtures(pooled, classes), 0.05)
+            mean, reach = pooled.mean(axis=0), 3 * pooled.std(axis=0)
             low, high = np.percentile(pooled, [2, 98], axis=0)  # a rare class may lie further out
             self.bounds.copy_(
                 torch.from_numpy(
@@ -281,6 +283,20 @@ class PlantGraphNet(Network):
     def _window_means(self, values: Tensor) -> Tensor:
         cells = functional.avg_pool2d(values, self.layout.cell // STRIDE)
         return functional.avg_pool2d(cells, CELLS, stride=1)
+
+
+def _with_mixtures(pooled: np.ndarray, classes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Add a tenth more windows, each with up to a third of other ground, as beside a boundary.
+
+    Two stands in a window widen its spreads, which would otherwise pass for a third class.
+    """
+    rng = np.random.default_rng(0)
+    own, other = rng.integers(len(pooled), size=(2, len(pooled) // 10))
+    share = rng.uniform(0, 0.35, (len(own), 1)).astype(pooled.dtype)
+    means, spreads = np.hsplit(pooled, 2)
+    mean, square = ((1 - share) * m[own] + share * m[other] for m in (means, spreads**2 + means**2))
+    mixed = np.hstack([mean, np.sqrt((square - mean**2).clip(min=0))])
+    return np.vstack([pooled, mixed]), np.append(classes, classes[own])
 
 
 def _resized(stage: Tensor, size: list[int]) -> Tensor:

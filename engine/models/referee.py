@@ -82,7 +82,7 @@ class Referee(nn.Module):
             scores = first[0] * first[1]
             for share, neighbour in others:
                 scores = scores.addcmul(share, neighbour)
-        return scores
+        return scores if self.training else scores + _inside_stands(evidence.twenty, weight)
 
     def _prior_and_gate(self, evidence: Evidence, weight: Tensor) -> tuple[Tensor, Tensor]:
         coarse_weight, has_data = halved(weight), _has_data(weight)
@@ -113,6 +113,17 @@ class Referee(nn.Module):
         )
         trusted = (torch.cat(_neighbours(weight), dim=1) + 1e-4).log()
         return (trusted - unlike).softmax(dim=1).split(1, dim=1)
+
+
+def _inside_stands(widest: Tensor, weight: Tensor) -> Tensor:
+    """More say for the widest window, where it gives one class all around.
+
+    Unseen stands hold more odd spots than the collages that the referee learnt from, which are
+    made of the very windows that the discriminants were fitted to.
+    """
+    odds, weight = (0.3 * widest).log_softmax(dim=1).clamp(min=-8), halved(halved(weight))
+    votes = box(odds.exp() * weight, 7) / box(weight, 7).clamp(min=1e-6)
+    return doubled(doubled(1.5 * odds * votes.amax(dim=1, keepdim=True) ** 4))
 
 
 def _differences(guide: Tensor) -> Tensor:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -131,18 +132,34 @@ class SpectralNetwork(Network):
         local, whole = self.describe(values[:, :count], values[:, count:])
         if self.paper:
             return Scores(self.classifier(whole)[..., None, None], whole[..., None, None])
-        smoothed = [masked_mean(values, valid, side) for side in SMOOTHINGS]
-        logits = self.classifier(self.dropout(local)) + self.direct(torch.cat(smoothed, dim=1))
+        logits = self.classifier(self.dropout(local))
+        # Smoothing a few class scores gives the same as smoothing many components.
+        for side, weight in zip(
+            SMOOTHINGS, self.direct.weight.chunk(len(SMOOTHINGS), 1), strict=True
+        ):
+            logits = logits + masked_mean(functional.conv2d(values, weight), valid, side)
         if self.context is not None:
             logits = logits + self.context(whole)[..., None, None]
-        return Scores(logits, smoothed[0])
+        return Scores(logits, masked_mean(values, valid, SMOOTHINGS[0]))
+
+    def condenser(self) -> Callable[[Patch], Patch]:
+        spectrum = copy.deepcopy(self.spectrum).cpu()
+
+        def condense(patch: Patch) -> Patch:
+            pixels, valid = stack_patches([patch], torch.device("cpu"))
+            return Patch(spectrum(pixels, valid)[0].numpy(), patch.valid)
+
+        return condense
+
+    def _tile_inputs(self, condensed: Patch) -> Tensor:
+        return torch.cat(stack_patches([condensed], self.device), dim=1)
 
     def score_tile(self, patch: Patch) -> Scores:
-        """Project the tile's spectra once, then slide the window a block at a time."""
+        """Slide the window a block at a time."""
         layout = self.layout
         side, block = layout.window, layout.step
         first = side // 2 - block // 2  # where the block starts in its window
-        inputs = self._inputs([patch])[0, :, layout.halo - first :, layout.halo - first :]
+        inputs = self._tile_inputs(patch)[0, :, layout.halo - first :, layout.halo - first :]
         windows = inputs.unfold(1, side, block).unfold(2, side, block).permute(1, 2, 0, 3, 4)
         wanted = valid_cells(patch, layout, block)
         kept = slice(None) if self.paper else slice(first, first + block)

@@ -15,7 +15,7 @@ import torch
 from .. import __version__, progress
 from ..errors import CallunaError, listing
 from ..evaluation.metrics import HEADLINE, weakest_classes
-from ..geo.label_files import place, read_drawn
+from ..geo.label_files import read_drawn
 from ..geo.stack import open_stack
 from ..launch import launch, needs_launch
 from ..limits import MAX_WINDOW
@@ -32,7 +32,7 @@ from .checkpoint import Checkpoints, checkpoints_for
 from .chip_files import graph_kind, list_chips
 from .chips import ChipSource
 from .ground import Source, Split
-from .layers import LayerGround, LayerSource
+from .layers import layer_source
 from .learn import Learner
 
 
@@ -61,24 +61,7 @@ def open_source(job: Train) -> Iterator[Source]:
     elif job.labels:
         with open_stack(job.image, job.lidar) as stack:
             drawn = read_drawn(job.labels, job.class_field, job.layer, job.labels_crs)
-            labels, legend = place(drawn, stack.grid, stack.main.path)
-            on_data = LayerGround(stack, labels, len(legend)).with_data()
-            if not on_data.areas(len(legend)).all():
-                names = [
-                    n
-                    for n, area in zip(legend.names, on_data.areas(len(legend)), strict=True)
-                    if not area
-                ]
-                raise CallunaError(
-                    f"In {job.labels}, all labels of {listing(names)} lie where the imagery has "
-                    "no data. Move or remove them."
-                )
-            if len(on_data) < len(labels):
-                progress.warn(
-                    f"{len(labels) - len(on_data)} labels lie where the imagery has no data, and "
-                    "are left out."
-                )
-            yield LayerSource(stack, on_data, legend)
+            yield layer_source(stack, drawn)
 
 
 def learn_model(

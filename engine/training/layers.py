@@ -6,15 +6,19 @@ import hashlib
 import math
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import compress
 from typing import Any
 
 import numpy as np
 import shapely
 import torch
 
+from .. import progress
+from ..errors import CallunaError, listing
 from ..evaluation.footprint import footprint
 from ..evaluation.tally import Tally
 from ..geo.grid import Box
+from ..geo.label_files import Drawn, place
 from ..geo.labels import Labels, subtract
 from ..geo.patch import Patch, random_view, reach_of_views, window_at
 from ..geo.stack import Stack
@@ -258,3 +262,21 @@ class LayerSource(Source):
     def footprint(self, split: Split) -> dict[str, Any] | None:
         learnt = self.labels.shapes if split.rest else split.outlines["Training"]
         return footprint(learnt, self.stack.grid)
+
+
+def layer_source(stack: Stack, drawn: Drawn) -> LayerSource:
+    """Place the labels on the imagery, and leave out those that lie where it has no data."""
+    labels, legend = place(drawn, stack.grid, stack.main.path)
+    on_data = LayerGround(stack, labels, len(legend)).with_data()
+    lost = list(compress(legend.names, on_data.areas(len(legend)) == 0))
+    if lost:
+        raise CallunaError(
+            f"In {drawn.path}, all labels of {listing(lost)} lie where the imagery has no data. "
+            "Move or remove them."
+        )
+    if len(on_data) < len(labels):
+        progress.warn(
+            f"{len(labels) - len(on_data)} labels lie where the imagery has no data, and are left "
+            "out."
+        )
+    return LayerSource(stack, on_data, legend)

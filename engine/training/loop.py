@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import closing
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -13,13 +15,14 @@ from torch.nn import functional
 from torch.nn.parallel import DistributedDataParallel
 
 from .. import progress
-from ..background import prefetch
 from ..device import mixed_precision
 from ..errors import CallunaError
 from ..geo.patch import UNKNOWN
 from ..models.base import Batch, Example, Network, Recipe
 from ..team import Team
+from .batches import Order, batches, targets_of
 from .checkpoint import Checkpoints
+from .replay import Replay
 
 Curves = list[dict[str, float | None]]
 _CURVE_POINTS = 25
@@ -52,6 +55,8 @@ class Fit:
         self.optimiser = _optimiser(network, recipe)
         uses_float16 = mixed_precision(team.device).fast_dtype == torch.float16
         self.scaler = torch.amp.GradScaler("cuda", enabled=uses_float16)
+        alone_on_gpu = team.device.type == "cuda" and team.size == 1 and not uses_float16
+        self.update = Replay(self._update) if alone_on_gpu and network.replayable else self._update
         self.curves: Curves = []
         self.best: dict[str, Tensor] = {}
 
@@ -68,38 +73,33 @@ class Fit:
             self._restore(*saved)
             progress.say(f"Resuming the {name} fit after epoch {len(self.curves)}.")
         epochs = range(len(self.curves), self.recipe.epochs)
-        steps = (
-            step for epoch in epochs for step in self._epoch(epoch, validation, name, checkpoints)
-        )
-        for _ in progress.track(steps, stage, len(epochs) * self.steps):
-            pass
+        orders = [order for epoch in epochs for order in self._orders(epoch)]
+        with closing(batches(self.network, self.examples, orders, self.seed)) as made:
+            tracked = progress.track(made, stage, len(orders))
+            for epoch in epochs:
+                self._epoch(epoch, islice(tracked, self.steps), validation)
+                if checkpoints and self.team.leads:
+                    checkpoints.save(name, *self._state())
+            next(tracked, None)  # reports the last step as done
         if self.best:
             self.network.load_state_dict(self.best)
         self.network.eval()
         return self.curves
 
+    def _orders(self, epoch: int) -> list[Order]:
+        visited = np.random.default_rng([self.seed, epoch]).permutation(len(self.examples))
+        parts = np.array_split(visited[: self.visits], self.steps)
+        return [Order(epoch, list(self.team.share(part.tolist()))) for part in parts]
+
     def _epoch(
-        self, epoch: int, validation: Sequence[Example], name: str, checkpoints: Checkpoints | None
-    ) -> Iterator[None]:
-        torch.manual_seed(
-            int(np.random.default_rng([self.seed, epoch, self.team.rank]).integers(2**62))
-        )
+        self, epoch: int, made: Iterable[tuple[Batch, Tensor]], validation: Sequence[Example]
+    ) -> None:
+        seeds = np.random.default_rng([self.seed, epoch, self.team.rank])
+        torch.manual_seed(int(seeds.integers(2**62)))
         self.runner.train()
-        order = np.random.default_rng([self.seed, epoch]).permutation(len(self.examples))[
-            : self.visits
-        ]
-        slices = [
-            part[self.team.rank :: self.team.size] for part in np.array_split(order, self.steps)
-        ]
-        workers = 1 if self.team.device.type == "cpu" else 4
         total = torch.zeros((), device=self.team.device)
-        for step, batch in enumerate(
-            prefetch(lambda part: self._batch(part, epoch), slices, workers)
-        ):
-            total += self.step(
-                *batch, (epoch * self.steps + step) / (self.recipe.epochs * self.steps)
-            )
-            yield
+        for step, (batch, targets) in enumerate(made, epoch * self.steps):
+            total += self.step(batch, targets, step / (self.recipe.epochs * self.steps))
         loss = sum(self.team.gather(float(total))) / self.steps
         if not math.isfinite(loss):
             raise CallunaError(
@@ -113,30 +113,21 @@ class Fit:
             self.best = {key: value.clone() for key, value in self.network.state_dict().items()}
         due = (self.recipe.epochs - 1 - epoch) % -(-self.recipe.epochs // _CURVE_POINTS) == 0
         self.curves.append({"loss": loss, **self._validate(validation if due else ())})
-        if checkpoints and self.team.leads:
-            checkpoints.save(name, *self._state())
-
-    def _batch(self, indexes: np.ndarray, epoch: int) -> tuple[Batch, Tensor]:
-        drawn = [
-            self.network.draw(
-                self.examples[i], self.examples, np.random.default_rng([self.seed, epoch, i, 1])
-            )
-            for i in indexes.tolist()
-        ]
-        return self.network.collate(drawn), targets_of(drawn)
 
     def step(self, batch: Batch, targets: Tensor, elapsed: float) -> Tensor:
         """Update the weights, `elapsed` of the way through; return this rank's part of the loss."""
-        for group in self.optimiser.param_groups:
-            group["lr"] = self.recipe.learning_rate * (
-                1 if self.recipe.plain_adam else _cosine(elapsed)
-            )
-        targets = targets.to(self.team.device)
+        rate = self.recipe.learning_rate * (1 if self.recipe.plain_adam else _cosine(elapsed))
+        self.optimiser.param_groups[0]["lr"].fill_(rate)  # in place, where a replay reads it
+        return self.update(self.network.to_device({**batch, "targets": targets}))
+
+    def _update(self, batch: Batch) -> Tensor:
+        targets = batch["targets"]
         weight = (self.weights[targets] * (targets != UNKNOWN)).sum()
-        if self.team.size > 1:
-            torch.distributed.all_reduce(weight)
+        summing = self.team.size > 1 and torch.distributed.all_reduce(weight, async_op=True)
         with mixed_precision(self.team.device):
-            logits = self.runner(self.network.to_device(batch)).logits
+            logits = self.runner(batch).logits
+        if summing:
+            summing.wait()
         loss = self._summed_loss(logits.float(), targets) / weight.clamp(min=1e-9)
         self.optimiser.zero_grad()
         self.scaler.scale(loss * self.team.size).backward()  # DDP averages where we want the sum
@@ -162,8 +153,7 @@ class Fit:
         """Only for the learning curves."""
         sums = np.zeros(4)
         self.network.eval()
-        for start in self.team.share(range(0, len(examples), self.recipe.batch_size)):
-            part = examples[start : start + self.recipe.batch_size]
+        for part in self.team.share(self.network.in_batches(examples)):
             logits = self.network.score(part).logits
             targets = targets_of([self.network.plain(example) for example in part]).to(
                 logits.device
@@ -201,10 +191,6 @@ class Fit:
         self.curves = facts["curves"]
 
 
-def targets_of(examples: Sequence[Example]) -> Tensor:
-    return torch.from_numpy(np.stack([example.target for example in examples])).long()
-
-
 def _cosine(elapsed: float) -> float:
     return min(1, 0.02 + elapsed / 0.08) * (1 + math.cos(math.pi * elapsed)) / 2
 
@@ -219,7 +205,9 @@ def _class_weights(examples: Sequence[Example], class_count: int, balance: float
 def _optimiser(network: Network, recipe: Recipe) -> torch.optim.Optimizer:
     kind = torch.optim.Adam if recipe.plain_adam else torch.optim.AdamW
     learning = [parameter for parameter in network.parameters() if parameter.requires_grad]
-    return kind(learning, recipe.learning_rate, weight_decay=recipe.weight_decay, foreach=True)
+    on_gpu = network.device.type == "cuda"
+    rate = torch.tensor(recipe.learning_rate, device="cuda" if on_gpu else "cpu")
+    return kind(learning, rate, weight_decay=recipe.weight_decay, fused=True, capturable=on_gpu)
 
 
 def _replicate(network: Network, team: Team) -> nn.Module:

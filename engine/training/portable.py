@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 
 from ..annotation.layer import write_labels
-from ..geo.label_files import SUGGESTED, place, read_drawn
+from ..geo.label_files import SUGGESTED, read_drawn
 from ..geo.stack import open_stack
 from ..outputs import staging
 from ..tasks.declare import INPUTS, OUTPUTS, Result
 from ..tasks.saved import JOB_FILE, JOB_FORMAT
 from ..tasks.training import SaveJob
+from .layers import layer_source
 
 _LABELS = "labels.gpkg"
 
@@ -24,8 +25,9 @@ def save_job(job: SaveJob) -> Result:
     with open_stack(job.image, job.lidar) as stack, staging() as stage:
         folder = stage.draft_folder(job.out)
         drawn = read_drawn(job.labels or Path(), job.class_field, job.layer, job.labels_crs)
-        # Placed now, so that faults show here and not on the server.
-        labels, legend = place(drawn, stack.grid, stack.main.path)
+        source = layer_source(stack, drawn)  # so that faults show here and not on the server
+        source.require_two_classes(job.labels)
+        labels, legend = source.labels, source.legend
         files: dict[str, Any] = {"lidar": [_refer(path, folder) for path in job.lidar]}
         if job.image:
             files["image"] = _refer(job.image, folder)

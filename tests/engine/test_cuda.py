@@ -1,6 +1,7 @@
 """A GPU against the CPU. These need no download and no data."""
 
 import copy
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,7 +12,8 @@ from support import mapped, sources
 from engine import api
 from engine.models.registry import NETWORKS
 from engine.team import Team
-from engine.training.loop import Fit, targets_of
+from engine.training.batches import targets_of
+from engine.training.loop import Fit
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
 CASES = [(name, False) for name in NETWORKS] + [
@@ -34,7 +36,7 @@ def test_a_step_and_a_tile_agree_with_the_cpu(name, paper):
     for device in map(torch.device, ("cpu", "cuda")):
         network = copy.deepcopy(original).to(device)
         with torch.no_grad():
-            logits = network.score_tile(patch).logits
+            logits = network.score_tile(network.condenser()(patch)).logits
         fit = Fit(network, network.recipe(1000), examples, Team(device), 0)
         loss = fit.step(network.collate(examples), targets_of(examples), 0.1)
         gradients = torch.cat(
@@ -45,6 +47,23 @@ def test_a_step_and_a_tile_agree_with_the_cpu(name, paper):
     assert likeness(cpu[0], gpu[0]) > 0.99
     assert gpu[1] == pytest.approx(cpu[1], rel=0.05, abs=0.01)
     assert likeness(cpu[2], gpu[2]) > 0.95
+
+
+@pytest.mark.parametrize(("name", "paper"), CASES)
+def test_replayed_steps_from_worker_processes_learn_what_plain_ones_do(name, paper, monkeypatch):
+    original, examples = untrained(name, count=33, device="cuda", paper=paper)
+    recipe = replace(original.recipe(1000), epochs=10, epoch_size=0, batch_size=8)
+    curves = []
+    for plain in (False, True):
+        network = copy.deepcopy(original)
+        network.train = lambda mode=True, network=network: network  # no dropout
+        fit = Fit(network, recipe, examples, Team(torch.device("cuda")), 0)
+        if plain:
+            fit.update = fit._update
+            monkeypatch.setattr("engine.training.batches._MOST_WORKERS", 0)
+        curves.append([epoch["loss"] for epoch in fit.run("", "")])
+    assert curves[0][:3] == pytest.approx(curves[1][:3], rel=0.1, abs=0.05)
+    assert min(curves[0][1:]) < curves[0][0]
 
 
 @pytest.mark.parametrize("model", ["fast", "cemanet", "plantvit"])

@@ -16,7 +16,7 @@ from engine.training.chip_files import list_chips
 
 pytestmark = pytest.mark.usefixtures("no_frills")
 
-ONLY_THE_GRID = ("annotate", "import-labels", "height", "save-job")
+ONLY_THE_GRID = ("annotate", "import-labels", "height")
 AS_CLEAN = object()
 
 
@@ -38,8 +38,7 @@ EXPECTED = {
     ("image", "all nodata"): all_but(ONLY_THE_GRID, "has (no )?data|no valid pixel")
     | {"check-labels": lambda found: found == [["off the image"] * 9]},
     ("image", "cut off"): all_but(ONLY_THE_GRID, "given cut.tif.*cut off"),
-    ("image", "too many bands"): all_but(ONLY_THE_GRID[:3], "limit is 1,000"),
-    ("map", "reals with NaN"): {"*": "not a class map: it has 1 band.* of float32"},
+    ("image", "too many bands"): all_but(ONLY_THE_GRID, "limit is 1,000"),
     ("map", "no CRS"): all_but(["assess"], "has no CRS"),
     ("map", "all nodata"): {"*": "no mapped cell|lies on mapped ground"},
     ("map", "cut off"): {"*": "given cut.tif.*cut off"},
@@ -59,7 +58,7 @@ EXPECTED = {
     },
     ("labels", "one class"): {
         "*": lambda found: found and "Klitrose" not in str(found),
-        **dict.fromkeys(["train", "suggest"], "only the class 'Græs'"),
+        **dict.fromkeys(["train", "suggest", "save-job"], "only the class 'Græs'"),
     },
     ("labels", "two layers with the field"): {"*": "several layers: '2024', '2025'"},
     ("labels", "cut off"): {"*": "given.shp is cut off"},

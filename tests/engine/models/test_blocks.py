@@ -252,4 +252,4 @@ def test_the_folded_trunk_matches_mobilenet_before_its_first_gate():
         source.blocks[0](source.bn1(source.conv_stem((photo - mean) / spread)))
     )
     wide = block.bn2(block.conv_dw(block.bn1(block.conv_pw(hidden))))
-    assert_close(trunk(photo)[:, 16:88], functional.avg_pool2d(wide, 2), atol=2e-3, rtol=1e-3)
+    assert_close(trunk(photo)[0][:, 16:], wide, atol=2e-3, rtol=1e-3)

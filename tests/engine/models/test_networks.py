@@ -13,7 +13,8 @@ from engine.models.base import Survey
 from engine.models.registry import NETWORKS, choose_network, network_class
 from engine.sensor import Sensor
 from engine.team import Team
-from engine.training.loop import Fit, targets_of
+from engine.training.batches import targets_of
+from engine.training.loop import Fit
 
 SMALL = {"backbone": "resnet18.a1_in1k"}
 VARIANTS = [
@@ -64,7 +65,7 @@ def test_every_parameter_learns_and_a_tile_can_be_scored(name, choices):
         network.sensor, 2 * (layout.step + layout.halo), 0, np.random.default_rng(1)
     )
     with torch.no_grad():
-        logits = network.score_tile(patch).logits
+        logits = network.score_tile(network.condenser()(patch)).logits
     assert logits.shape == (1, CLASSES, *(2 * layout.step // layout.cell,) * 2)
     assert logits.isfinite().all()
 
@@ -75,7 +76,10 @@ def test_the_published_networks_share_only_their_projection(name):
     patch = made_up_patch(network.sensor, 4 + 2 * network.layout.halo, 1, np.random.default_rng(1))
     with torch.no_grad():
         torch.testing.assert_close(
-            network.score_tile(patch), network.score_tile_by_window(patch), atol=1e-4, rtol=1e-4
+            network.score_tile(network.condenser()(patch)),
+            network.score_tile_by_window(patch),
+            atol=1e-4,
+            rtol=1e-4,
         )
 
 

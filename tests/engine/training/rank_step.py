@@ -31,7 +31,7 @@ def update(network, examples, team):
         network.recipe(1000), epochs=1, batch_size=len(examples), learning_rate=1.0, plain_adam=True
     )
     fit = loop.Fit(network, recipe, examples, team, 0)
-    fit.optimiser = torch.optim.SGD(fit.optimiser.param_groups[0]["params"], 1.0)
+    fit.optimiser = torch.optim.SGD(fit.optimiser.param_groups[0]["params"], torch.tensor(1.0))
     fit.run("", "")
     return nn.utils.parameters_to_vector(network.parameters()).detach() - before
 

@@ -1,0 +1,77 @@
+"""Draw and collate training batches ahead of the device that learns from them."""
+
+from __future__ import annotations
+
+import copy
+import sys
+from collections.abc import Generator, Sequence
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.data import DataLoader, Dataset
+
+from ..background import prefetch
+from ..models.base import Batch, Example, Network
+
+_MOST_WORKERS = 16
+_STEPS_PER_WORKER = 16  # forking one takes about as long as so many small steps
+
+
+class Order(NamedTuple):
+    """One rank's part of a step."""
+
+    epoch: int
+    indexes: list[int]
+
+
+class _Drawn(Dataset):
+    def __init__(self, network: Network, examples: Sequence[Example], seed: int) -> None:
+        self.network, self.examples, self.seed = network, examples, seed
+
+    def __getitem__(self, order: Order) -> tuple[dict[str, np.ndarray], np.ndarray]:
+        """As arrays, since tensors travel by shared memory, of which containers have little."""
+        drawn = [
+            self.network.draw(
+                self.examples[index],
+                self.examples,
+                np.random.default_rng([self.seed, order.epoch, index, 1]),
+            )
+            for index in order.indexes
+        ]
+        batch = {key: value.numpy() for key, value in self.network.collate(drawn).items()}
+        return batch, targets_of(drawn).numpy()
+
+
+def batches(
+    network: Network, examples: Sequence[Example], orders: Sequence[Order], seed: int
+) -> Generator[tuple[Batch, Tensor], None, None]:
+    """A thread keeps up with a CPU. A GPU needs processes, which only Linux can fork cheaply."""
+    on_cpu = network.device.type == "cpu"
+    drawn = _Drawn(network if on_cpu else copy.deepcopy(network).cpu(), examples, seed)
+    workers = min(torch.get_num_threads(), _MOST_WORKERS, len(orders) // _STEPS_PER_WORKER)
+    if on_cpu or sys.platform != "linux" or workers < 2:
+        made = prefetch(drawn.__getitem__, orders)
+    else:
+        loader = DataLoader(
+            drawn,
+            batch_size=None,
+            sampler=orders,
+            num_workers=workers,
+            collate_fn=tuple,
+            worker_init_fn=lambda _: cv2.setNumThreads(0),
+            multiprocessing_context="fork",
+            generator=torch.Generator(),  # or it would draw from the one that dropout uses
+        )
+        made = (pair for pair in loader)
+    try:
+        for batch, targets in made:
+            yield {key: torch.from_numpy(v) for key, v in batch.items()}, torch.from_numpy(targets)
+    finally:
+        made.close()
+
+
+def targets_of(examples: Sequence[Example]) -> Tensor:
+    return torch.from_numpy(np.stack([example.target for example in examples])).long()
