@@ -85,17 +85,19 @@ CASES: dict[str, Case] = {
 @click.argument("cases", nargs=-1, required=True, type=click.Choice(list(CASES)))
 @click.option("--model", "models", multiple=True, default=["auto"])
 @click.option("--seeds", default=3)
+@click.option("--without", multiple=True, help="A part of the network to leave out.")
 @click.option("--work", default="build/benchmarks", type=click.Path(path_type=Path))
-def main(data: Path, cases: list[str], models: list[str], seeds: int, work: Path) -> None:
+def main(
+    data: Path, cases: list[str], models: list[str], seeds: int, without: list[str], work: Path
+) -> None:
     work.mkdir(parents=True, exist_ok=True)
     for case in cases:
         for model in models:
             runs = []
             for seed in range(seeds):
-                out = work / f"{case}-{model}-{seed}.calluna"
-                runs.append(
-                    CASES[case](data, out, ["--model", model, "--seed", seed, "--out", out])
-                )
+                out = work / f"{'-'.join([case, model, *without])}-{seed}.calluna"
+                options = ["--model", model, *(f"--without={part}" for part in without)]
+                runs.append(CASES[case](data, out, [*options, "--seed", seed, "--out", out]))
                 click.echo(f"  seed {seed}: {accuracy(runs[-1])}")
             means = {
                 key: mean(run[key] for run in runs) for key in ("overall_accuracy", "macro_f1")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -69,4 +70,5 @@ def join_team(wanted_device: str) -> Iterator[Team]:
             stack.enter_context(progress.listening(progress.Listener()))
         yield team
         distributed.barrier()
+        gc.collect()  # a replica that outlived its group would abort the process as it exits
         distributed.destroy_process_group()

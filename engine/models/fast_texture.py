@@ -62,7 +62,7 @@ class FastTexture(Network):
         stands = labelled_pixels / (self.config.stand * self.layout.cell) ** 2
         windows = int(np.clip(24 * stands, max(1500, 100 * self.class_count), 8000))
         epoch_size = int(np.clip(windows / 20, 90, 360))
-        return Recipe(10, 6, 0.02, windows=windows, views=True, folds=5, epoch_size=epoch_size)
+        return Recipe(14, 6, 0.02, windows=windows, views=True, folds=5, epoch_size=epoch_size)
 
     def load_pretrained(self, folder: Path | None) -> None:
         self.evidence.trunk.load_pretrained(folder)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -47,3 +48,18 @@ class Moments(NamedTuple):
         mean = self.first * share
         variance = (self.second * share).addcmul_(mean, mean, value=-1)
         return mean, variance.clamp_(min=0).sqrt_()
+
+
+def with_mixtures(pooled: np.ndarray, classes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Add a tenth more windows, each with up to a third of other ground, as beside a boundary.
+
+    `pooled` has the means, then the spreads. Two stands in a window widen its spreads, which
+    would otherwise pass for a third class.
+    """
+    rng = np.random.default_rng(0)
+    own, other = rng.integers(len(pooled), size=(2, len(pooled) // 10))
+    share = rng.uniform(0, 0.35, (len(own), 1)).astype(pooled.dtype)
+    means, spreads = np.hsplit(pooled, 2)
+    mean, square = ((1 - share) * m[own] + share * m[other] for m in (means, spreads**2 + means**2))
+    mixed = np.hstack([mean, np.sqrt((square - mean**2).clip(min=0))])
+    return np.vstack([pooled, mixed]), np.append(classes, classes[own])

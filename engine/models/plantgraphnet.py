@@ -33,6 +33,7 @@ from .base import (
 )
 from .discriminant import JUDGED_COMPONENTS, Reduction
 from .graph_branch import DROPOUT, GraphBranch, collate_graphs
+from .moments import Moments, with_mixtures
 from .scaling import Camera, trust
 
 BACKBONE = "resnet50.a1_in1k"
@@ -171,7 +172,7 @@ class PlantGraphNet(Network):
         if "pooled" in examples[0].inputs:
             pooled = np.stack([example.inputs["pooled"] for example in examples])
             classes = np.array([example.label for example in examples])
-            self.reduce.fit(*_with_mixtures(pooled, classes), 0.05)
+            self.reduce.fit(*with_mixtures(pooled, classes), 0.05)
             mean, reach = pooled.mean(axis=0), 3 * pooled.std(axis=0)
             low, high = np.percentile(pooled, [2, 98], axis=0)  # a rare class may lie further out
             self.bounds.copy_(
@@ -270,36 +271,26 @@ class PlantGraphNet(Network):
             stages = self.backbone(self.camera.photo(pixels, valid))
         size = [side // STRIDE for side in pixels.shape[-2:]]
         bands, cover = self.camera.in_cells(pixels, valid, STRIDE)
-        maps = [*(_resized(stage, size).float() for stage in stages), bands]
+        maps = [*(_resized(stage, size) for stage in stages), bands]
         inner = (..., *Box(0, 0, *size).grown(-margin // STRIDE).slices)
         weight = trust(cover)[inner]
-        features = torch.cat([part[inner] for part in maps], dim=1)
-        total = self._window_means(weight).clamp(min=1e-9)
-        weighted = features * weight
-        mean = self._window_means(weighted) / total
-        variance = self._window_means(weighted * features) / total - mean**2
-        return torch.cat([mean, variance.clamp(min=0).sqrt()], dim=1)
+        means, spreads = zip(
+            *(
+                Moments.of(part[inner].float(), weight).pooled(self._window_means).statistics()
+                for part in maps
+            ),
+            strict=True,
+        )
+        return torch.cat([*means, *spreads], dim=1)
 
     def _window_means(self, values: Tensor) -> Tensor:
         cells = functional.avg_pool2d(values, self.layout.cell // STRIDE)
         return functional.avg_pool2d(cells, CELLS, stride=1)
 
 
-def _with_mixtures(pooled: np.ndarray, classes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Add a tenth more windows, each with up to a third of other ground, as beside a boundary.
-
-    Two stands in a window widen its spreads, which would otherwise pass for a third class.
-    """
-    rng = np.random.default_rng(0)
-    own, other = rng.integers(len(pooled), size=(2, len(pooled) // 10))
-    share = rng.uniform(0, 0.35, (len(own), 1)).astype(pooled.dtype)
-    means, spreads = np.hsplit(pooled, 2)
-    mean, square = ((1 - share) * m[own] + share * m[other] for m in (means, spreads**2 + means**2))
-    mixed = np.hstack([mean, np.sqrt((square - mean**2).clip(min=0))])
-    return np.vstack([pooled, mixed]), np.append(classes, classes[own])
-
-
 def _resized(stage: Tensor, size: list[int]) -> Tensor:
+    if list(stage.shape[-2:]) == size:
+        return stage
     if stage.shape[-1] % size[-1] == 0 and stage.shape[-2] % size[-2] == 0:
         return functional.avg_pool2d(stage, stage.shape[-1] // size[-1])
     return functional.interpolate(stage.float(), size, mode="bilinear")

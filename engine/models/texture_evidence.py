@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from ..device import mixed_precision
 from ..geo.grid import Box
-from .discriminant import JUDGED_COMPONENTS, Discriminant, linear
+from .discriminant import JUDGED_COMPONENTS, TELLING_SPREAD, Discriminant, linear
 from .moments import Moments, box, halved
 from .referee import Evidence
 from .scaling import means
@@ -78,7 +79,11 @@ class TextureEvidence(nn.Module):
         )
         widest = self.scales[5]
         evidence = Evidence(one, two, six, share, self.scales[4](*twelve), widest(*twenty))
-        return evidence, widest.reduce(*twenty)
+        reduced = widest.reduce(*twenty)
+        telling = reduced[:, : widest.reduce.telling] / TELLING_SPREAD
+        # Minus half the square of the distance from the nearest class.
+        typical = evidence.twenty.amax(dim=1) - telling.square().sum(dim=1) / 2
+        return evidence, _of_most_typical(reduced, typical)
 
     def _in_place(self, features: Features) -> tuple[Tensor, ...]:
         """All that needs no neighbouring cell."""
@@ -86,6 +91,16 @@ class TextureEvidence(nn.Module):
         weights, biases = zip(*((s.weight, s.bias) for s in self.scales[1:4]), strict=True)
         scores = linear(middle.statistics(), torch.cat(weights), torch.cat(biases)).chunk(3, dim=1)
         return self.scales[0](own), *scores, middle.weight, *coarse
+
+
+def _of_most_typical(layers: Tensor, typical: Tensor) -> Tensor:
+    """For each place, the values of the most typical of the wide windows that cover it.
+
+    The one centred on a boundary is like neither side, though both sides are familiar.
+    """
+    _, best = functional.max_pool2d(typical[:, None], 5, 1, 2, return_indices=True)
+    chosen = best.flatten(2).expand(-1, layers.shape[1], -1)
+    return layers.flatten(2).gather(2, chosen).reshape(layers.shape)
 
 
 def central_statistics(features: Features) -> list[Tensor]:

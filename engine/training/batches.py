@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import sys
+import time
 from collections.abc import Generator, Sequence
 from typing import NamedTuple
 
@@ -17,7 +18,7 @@ from ..background import prefetch
 from ..models.base import Batch, Example, Network
 
 _MOST_WORKERS = 16
-_STEPS_PER_WORKER = 16  # forking one takes about as long as so many small steps
+_FORK_SECONDS = 0.2  # about what each worker takes to start and stop
 
 
 class Order(NamedTuple):
@@ -51,8 +52,8 @@ def batches(
     """A thread keeps up with a CPU. A GPU needs processes, which only Linux can fork cheaply."""
     on_cpu = network.device.type == "cpu"
     drawn = _Drawn(network if on_cpu else copy.deepcopy(network).cpu(), examples, seed)
-    workers = min(torch.get_num_threads(), _MOST_WORKERS, len(orders) // _STEPS_PER_WORKER)
-    if on_cpu or sys.platform != "linux" or workers < 2:
+    workers = 0 if on_cpu or sys.platform != "linux" or not orders else _workers(drawn, orders)
+    if workers < 2:
         made = prefetch(drawn.__getitem__, orders)
     else:
         loader = DataLoader(
@@ -71,6 +72,14 @@ def batches(
             yield {key: torch.from_numpy(v) for key, v in batch.items()}, torch.from_numpy(targets)
     finally:
         made.close()
+
+
+def _workers(drawn: _Drawn, orders: Sequence[Order]) -> int:
+    """The number for which starting them and making all the batches takes least time."""
+    began = time.perf_counter()
+    drawn[orders[0]]
+    work = (time.perf_counter() - began) * len(orders)
+    return min(int((work / _FORK_SECONDS) ** 0.5), torch.get_num_threads(), _MOST_WORKERS)
 
 
 def targets_of(examples: Sequence[Example]) -> Tensor:

@@ -54,6 +54,7 @@ def test_replayed_steps_from_worker_processes_learn_what_plain_ones_do(name, pap
     original, examples = untrained(name, count=33, device="cuda", paper=paper)
     recipe = replace(original.recipe(1000), epochs=10, epoch_size=0, batch_size=8)
     curves = []
+    monkeypatch.setattr("engine.training.batches._FORK_SECONDS", 1e-4)
     for plain in (False, True):
         network = copy.deepcopy(original)
         network.train = lambda mode=True, network=network: network  # no dropout

@@ -100,6 +100,9 @@ def test_classes_do_not_depend_on_altitude(cube, cube_model, tmp_path):
     assert (
         mapped(model, tmp_path, lidar=[high]) == mapped(model, tmp_path, lidar=[low])
     ).mean() > 0.998
+    closed = np.random.default_rng(0).uniform(0.6, 0.6 + 2 * canopy.max(), canopy.shape) + 0.5
+    layer = write_raster(tmp_path / "closed.tif", closed.astype(np.float32), cube.lidar[0])
+    assert mapped(cube_model, tmp_path, image=cube.image, lidar=[layer]).all()
     for heights, cause in [
         (read(high), "looks like elevations"),
         (canopy + 1.5, "looks like elevations"),  # a coast, lower than the shrubs are tall
