@@ -86,16 +86,16 @@ def collage(
     for number, where in enumerate(find_objects(ids), 1):
         if where and (k := classes[number % kinds]) != UNKNOWN:
             mine = (ids[where] == number).view(np.uint8)
-            parts = _cut(_roomy(by_class[k], rng), mine.shape)
-            for part, layer in zip(parts, (photo, bands), strict=True):
-                cv2.copyTo(part, mine, layer[where])
+            colours, values = _cut(_roomy(by_class[k], rng), mine.shape)
+            cv2.copyTo(colours, mine, photo[where])
+            cv2.copyTo(values, mine, bands[where])
     known = classes.astype(np.int16)[owners]
-    cover, bands = (
+    cover, sums = (
         cv2.resize(layer, (cells, cells), interpolation=cv2.INTER_AREA)
         for layer in ((known != UNKNOWN).astype(np.float32), bands)
     )
-    bands = np.atleast_3d(bands) / np.maximum(cover, 1e-6)[..., None]
-    return Swatch(photo, bands, cover, known[cell // 2 :: cell, cell // 2 :: cell])
+    means = np.atleast_3d(sums) / np.maximum(cover, 1e-6)[..., None]
+    return Swatch(photo, means, cover, known[cell // 2 :: cell, cell // 2 :: cell])
 
 
 def _roomy(swatches: Sequence[Swatch], rng: np.random.Generator) -> Swatch:

@@ -88,9 +88,9 @@ class FastTexture(Network):
     def _encode(self, windows: Sequence[Patch]) -> list[Example]:
         batch = self._inputs(windows)
         statistics = [part.cpu().numpy() for part in central_statistics(self._features(batch))]
-        photos = (batch["photo"] * PHOTO_WHITE).round().clamp(0, 255).byte()
+        stored = (batch["photo"] * PHOTO_WHITE).round().clamp(0, 255).byte()
         photos, bands = (
-            p.movedim(1, -1).contiguous().cpu().numpy() for p in (photos, batch["bands"])
+            p.movedim(1, -1).contiguous().cpu().numpy() for p in (stored, batch["bands"])
         )
         covers, examples = batch["cover"][:, 0].cpu().numpy(), []
         for index, (window, cover) in enumerate(zip(windows, covers, strict=True)):

@@ -61,7 +61,8 @@ class TextureEvidence(nn.Module):
     @torch.no_grad()
     def features(self, photo: Tensor, bands: Tensor, weight: Tensor) -> Features:
         with mixed_precision(photo.device, on_cpu=True):
-            return Features(weight, bands, *self.trunk(photo), self.trunk(means(photo, 2))[1])
+            shallow, deep = self.trunk(photo)
+            return Features(weight, bands, shallow, deep, self.trunk(means(photo, 2))[1])
 
     def fit(self, statistics: Sequence[Sequence[np.ndarray]], classes: np.ndarray) -> None:
         """From the `central_statistics` of each training window."""
