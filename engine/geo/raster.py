@@ -146,7 +146,7 @@ class Raster:
         self.gains, self.offsets = bands.calibration(dataset, self.indexes)
         # A dataset serves one thread at a time, so each reader borrows its own. Readers of a file
         # in strips take turns instead, as they would all decode the same ones.
-        self._idle: dict[Grid | None, list[DatasetReader]] = defaultdict(list)
+        self._idle: dict[Grid | None, list[DatasetReader]] = defaultdict(list, {None: [dataset]})
         self._turn = Lock() if self.in_strips else nullcontext()
         self._opened = ExitStack()
         self._opened.callback(dataset.close)

@@ -104,3 +104,25 @@ def test_side_files_of_an_earlier_map_do_not_outlive_it(cube, cube_model, tmp_pa
     mapped(cube_model, tmp_path, **sources(cube))
     assert sorted(path.name for path in tmp_path.iterdir()) == ["mapped.tif", "mapped.tif.aux.xml"]
     assert "empetrum" in (tmp_path / "mapped.tif.aux.xml").read_text()
+
+
+@pytest.mark.parametrize(
+    "blocks", [{"blockysize": 1}, {"tiled": True, "blockxsize": 16, "blockysize": 48}]
+)
+def test_a_cube_read_in_pieces_by_several_threads_gives_the_same_map(blocks, tmp_path, monkeypatch):
+    rng = np.random.default_rng(0)
+    stands = (np.indices((90, 110)).sum(axis=0) // 40 % 2)[None]
+    values = (rng.normal(1000, 30, (60, 90, 110)) + stands * np.arange(60)[:, None, None]).astype(
+        "i2"
+    )
+    values[:, :5] = -9999
+    image = write_raster(tmp_path / "cube.tif", values, **blocks)
+    labels = write_raster(tmp_path / "labels.tif", (stands + 1).astype(np.uint8))
+    model = api.train(image=image, labels=labels, epochs=1, out=tmp_path / "m.calluna")[
+        "model_file"
+    ]
+    whole = mapped(model, tmp_path, image=image)
+    monkeypatch.setattr("engine.mapping.loop._VALUES_AT_ONCE", 1)
+    assert np.array_equal(mapped(model, tmp_path, image=image, tile=40), whole)
+    assert not whole[:5].any()
+    assert (whole[5:] == stands[0, 5:] + 1).mean() > 0.9
