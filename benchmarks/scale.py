@@ -59,6 +59,7 @@ def main(quilt: Path, model: str, train: bool) -> None:
         shapely.get_parts(shapely.voronoi_polygons(seeds, extend_to=grid.box.polygon)),
         grid.box.polygon,
     )
+    out.unlink(missing_ok=True)
     run = calluna(
         "cover",
         drawn,
@@ -74,6 +75,7 @@ def main(quilt: Path, model: str, train: bool) -> None:
     )
     click.echo(f"cover of 200 units: {run}; classes sum to each unit's area within {worst:.1e}")
     for chosen in (names[:1], names):
+        out.unlink()
         run = calluna(
             "patches",
             drawn,

@@ -54,7 +54,8 @@ def calibration(data: Path, model: Path) -> None:
 @main.command()
 @click.argument("data", type=PATH)
 @click.option("--work", default="build/benchmarks", type=PATH)
-def unfamiliar(data: Path, work: Path) -> None:
+@click.option("--only", multiple=True, help="A class to leave out. Default: each in turn.")
+def unfamiliar(data: Path, work: Path, only: list[str]) -> None:
     """Leave each Vust class out of training, and find it in the test stands by its score."""
     work.mkdir(parents=True, exist_ok=True)
     drawn, labels, model = (
@@ -63,7 +64,7 @@ def unfamiliar(data: Path, work: Path) -> None:
         work / "nine.calluna",
     )
     scores = []
-    for name in sorted(set(drawn.names)):
+    for name in only or sorted(set(drawn.names)):
         kept = drawn.names != name
         labels.unlink(missing_ok=True)
         write_layer(

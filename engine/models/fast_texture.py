@@ -45,6 +45,8 @@ class FastTexture(Network):
 
     def __init__(self, config: Config, sensor: Sensor, class_count: int) -> None:
         super().__init__(config, sensor, class_count)
+        if config.shrink not in (1, 2):
+            raise ValueError("it declares a size out of range")
         cell = STRIDE * config.shrink
         # A tile's memory grows with the classes and the bands.
         tile = 64 * int(np.clip(20 / max(class_count, 6 * sensor.channels) ** 0.5, 1, 4))

@@ -87,6 +87,13 @@ def test_a_tampered_file_is_refused_without_touching_the_network(
         load_model(path, CPU)
 
 
+@pytest.mark.parametrize("shrink", [0, 640])
+def test_a_fast_model_with_an_absurd_cell_is_refused(shrink, rgb_model, tmp_path):
+    path = edited(rgb_model, tmp_path / "m", lambda card: card["config"].update(shrink=shrink))
+    with pytest.raises(CallunaError, match="size out of range"):
+        load_model(path, CPU)
+
+
 def test_cut_off_and_foreign_files_are_refused_and_never_run(cube_model, tmp_path):
     class Trap:
         def __reduce__(self):
