@@ -14,6 +14,7 @@ from ..geo.labels import Labels, only_areas
 from .sampling import lattice
 
 _MOST_CELLS = 200_000
+_MANY_LABELS = 2000
 
 
 class _Quota:
@@ -96,11 +97,15 @@ def split_spatially(
     """Hold out about `share` of each class, and keep training ground `gap` pixels from it.
 
     Whole clusters of polygons go first. A class that they leave short gives up ever tighter
-    clusters, then single polygons, and at last the end of a polygon.
+    clusters, then single polygons, and at last the end of a polygon. Thousands of labels go by
+    blocks of the site first, as one by one they would take minutes and leave little but gap.
     """
     holdout = _Holdout(labels, class_count, share, gap)
+    if len(labels) > _MANY_LABELS:
+        holdout.offer(_blocks(labels, gap), labels.shapes, rng)
     for link in (gap, gap / 2, 1):
-        holdout.offer(clusters(labels, link), labels.shapes, rng)
+        if holdout.quota.lacking.any():
+            holdout.offer(clusters(labels, link), labels.shapes, rng)
     singles = np.arange(len(labels))
     holdout.offer(singles, labels.shapes, rng)
     for far_end in rng.permutation([False, True]):
@@ -162,6 +167,13 @@ def clusters(labels: Labels, link: float) -> np.ndarray:
         graph = sparse.coo_array(joins, (len(labels),) * 2)
         found = connected_components(graph, directed=False)[1][found]
     return found
+
+
+def _blocks(labels: Labels, gap: int) -> np.ndarray:
+    """Number the squares of the site that the shapes start in."""
+    corners = shapely.bounds(labels.shapes)[:, :2]
+    side = max(2 * gap, np.ptp(corners, axis=0).max() / 8)
+    return np.unique(corners // side, axis=0, return_inverse=True)[1]
 
 
 def _ends(shapes: np.ndarray, share: float, *, far_end: bool) -> np.ndarray:

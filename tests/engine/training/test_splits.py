@@ -101,3 +101,12 @@ def test_windows_are_drawn_evenly_from_inside_a_shape():
     )
     assert shapely.contains_xy(ring, columns + 0.5, rows + 0.5).all()
     assert (rows < 20).mean() == pytest.approx(2000 / 6400, abs=0.03)
+
+
+def test_thousands_of_labels_are_held_out_in_blocks_clear_of_training():
+    y, x = np.indices((50, 50)).reshape(2, -1) * 20
+    labels = Labels(shapely.box(x, y, x + 8, y + 8), np.arange(2500) % 3, np.arange(2500), y >= 0)
+    training, validation = split_spatially(labels, 3, 0.2, 30, np.random.default_rng(0))
+    assert validation.areas(3) / labels.areas(3) == pytest.approx([0.2] * 3, abs=0.03)
+    assert (training.areas(3) / labels.areas(3) > 0.6).all()
+    assert not training.tree.query(validation.shapes, "dwithin", 29.9).size
