@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from dataclasses import replace
 from pathlib import Path
-from typing import cast
 
 import numpy as np
 import torch
@@ -12,17 +11,14 @@ import torch
 from ..data import sampling
 from ..data.layers import LayerSource
 from ..geo.labels.shapes import Labels
+from ..models.fast.training import FastTrainer
 from ..models.layers.discriminant import Discriminant
-from ..models.predictor import EmbeddingPredictor
-from ..models.registry import choose_network, trainer_class
 from ..models.trainer import JobSummary
 from ..runtime import progress
 from ..runtime.device import find_device
 from ..runtime.prefetch import prefetch
 
-# These bound the cost.
 WINDOWS_PER_LABEL = (2, 24)  # the fewest and the most
-_SAMPLED_PIXELS = 20_000
 
 _LEAST_SHRINKAGE, _SHRINKAGE = 0.01, 0.1  # set by hand
 
@@ -32,13 +28,13 @@ class Embedder:
 
     def __init__(self, source: LayerSource, weights: Path | None, rng: np.random.Generator) -> None:
         self.source, self.rng = source, rng
-        summary = JobSummary(source.sensor, source.label_width)
-        trainer = trainer_class(choose_network("fast", summary))(summary, len(source.legend))
+        summary = JobSummary(source.sensor, source.label_width, source.class_widths)
+        trainer = FastTrainer(summary, len(source.legend))
         trainer.load_pretrained(weights)
-        self.predictor = cast(EmbeddingPredictor, trainer.predictor).to(find_device()).eval()
-        self.windows = trainer.recipe(source.labelled_pixels).window_spec(self.predictor.layout)
-        pixels, classes = source.subset(source.labels).pixels(_SAMPLED_PIXELS, rng)
-        self.predictor.preprocessor.fit(pixels, np.zeros_like(classes))
+        self.predictor = trainer.predictor.to(find_device()).eval()
+        self.windows = trainer.window_spec(trainer.recipe(source.labelled_pixels))
+        site = source.sample_site(self.windows, rng)
+        self.predictor.preprocessor.fit(site.pixels, site.groups)
 
     def embed(self, labels: Labels, each: int, stage: str) -> tuple[np.ndarray, np.ndarray]:
         """Features of up to `each` windows in every shape, and the shape that each is from."""
@@ -48,8 +44,10 @@ class Embedder:
             centres = sampling.middles(shapes)
         else:
             centres = sampling.within(shapes, np.repeat(shapes.classes, each), self.rng)
-        views = self.rng if each > 1 and self.windows.views else None
-        readings = self.source.subset(shapes).readings_at(centres, self.windows.side, views)
+        views = self.rng if each > 1 and self.source.sensor.shows_texture else None
+        readings = self.source.subset(shapes).readings_at(
+            centres, self.predictor.layout.sample, views
+        )
         features, owners = [], []
         for windows in progress.track(
             prefetch(lambda read: read(), readings), stage, len(readings)

@@ -17,7 +17,7 @@ def run(job: Demo) -> Result:
         rgb = _train_and_map(write_rgb_scene(job.out / "rgb"), "drone scene", job.weights)
     with progress.span(0.7, 1):
         scene = write_spectral_scene(job.out / "hyperspectral")
-        spectral = _train_and_map(scene, "hyperspectral and LiDAR scene", None)
+        spectral = _train_and_map(scene, "hyperspectral and LiDAR scene", job.weights)
     return {**rgb, "hyperspectral": spectral, "summary": f"{rgb['summary']}\n{spectral['summary']}"}
 
 

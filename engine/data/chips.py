@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -14,15 +13,29 @@ from ..geo.imagery.raster import Raster
 from ..geo.imagery.stack import Stack
 from ..geo.labels.files import SUGGESTED
 from ..geo.legend import make_legend
-from ..geo.patch import UNKNOWN, Patch, Place, random_view
+from ..geo.patch import UNKNOWN, Patch, random_view
 from ..runtime import progress
 from . import splits
 from .chip_files import ChipList, read_chip
-from .source import Pixels, Reading, Source, Split, SplitPlan, Subset, WindowSpec
+from .marking import adjacent_pairs
+from .source import (
+    MarkedPatch,
+    MarkedReading,
+    Pixels,
+    Reading,
+    SiteSample,
+    Source,
+    Split,
+    SplitPlan,
+    Subset,
+    WindowSpec,
+)
 
 # These bound only time and memory.
 _CHIPS_PER_READING, _VIEWS_COSTING_A_CHIP = 64, 4
 _CHIPS_FOR_PIXELS, _CHIPS_FOR_SIZE = 400, 25
+_PAIRS = 200  # of adjacent pixels from a chip
+_FEWEST_PLACES = 2  # in a chip that is read
 _FEWEST_VIEWS, _MOST_VIEWS = 0.5, 20  # of a chip, on average; set by hand
 
 
@@ -44,6 +57,14 @@ class ChipSource(Source):
         self.chip_size = int(np.median([max(self.read(at).valid.shape) for at in some]))
         self.label_width, self.label_count = self.chip_size, len(chips.paths)
         self.labelled_pixels = self.label_count * self.chip_size**2
+        self.class_widths = (self.chip_size,) * len(self.legend)
+
+    def sample_site(self, windows: WindowSpec, rng: np.random.Generator) -> SiteSample:
+        """How many chips a class has says nothing of its share of the ground."""
+        untested = np.flatnonzero(self.chips.splits != "test")
+        chips = map(self.read, rng.permutation(untested)[:_CHIPS_FOR_SIZE].tolist())
+        pixels = np.concatenate([adjacent_pairs(c.pixels, c.valid, _PAIRS, rng) for c in chips])
+        return SiteSample(pixels, np.arange(len(pixels)) // 2, readings=[])
 
     def digest(self) -> str:
         chips = self.chips
@@ -100,6 +121,7 @@ class ChipSource(Source):
     ) -> Split:
         may_validate = self.chips.splits != SUGGESTED
         rest = ChipSubset(self, validation) if refit else None
+        whole = ChipSubset(self, np.append(training, validation)) if refit else None
         validation, test = validation[may_validate[validation]], test[may_validate[test]]
         parts = {"Training": training, "Validation": validation, "Test": test}
         classes = len(self.legend)
@@ -108,6 +130,7 @@ class ChipSource(Source):
             validation=ChipSubset(self, validation),
             test=ChipSubset(self, test) if len(test) else None,
             rest=rest,
+            whole=whole,
             method=method,
             outlines={
                 name: np.bincount(self.classes[chips], minlength=classes)
@@ -153,8 +176,30 @@ class ChipSubset(Subset):
             for part in _slices(len(classes), max(1, _CHIPS_PER_READING // cost))
         ]
 
-    def holds(self, places: Sequence[Place]) -> np.ndarray:
-        return np.isin([place.image for place in places], self.members)
+    def marked_readings(
+        self, windows: WindowSpec, quotas: np.ndarray, rng: np.random.Generator
+    ) -> list[MarkedReading]:
+        classes = self.source.classes[self.members]
+        readings: list[MarkedReading] = []
+        for k in np.unique(classes):
+            chips = rng.permutation(self.members[classes == k])
+            chips = chips[: int(quotas[k] // _FEWEST_PLACES) + 1].tolist()
+            each = max(round(quotas[k] / len(chips)), 1)
+            readings += [partial(self._read_marked, at, each, rng.spawn(1)[0]) for at in chips]
+        return readings
+
+    def _read_marked(self, index: int, count: int, rng: np.random.Generator) -> MarkedPatch:
+        chip = self.source.read(index)
+        valid = np.argwhere(chip.valid)
+        rows, columns = rng.choice(valid, count if len(valid) else 0).reshape(-1, 2).T
+        classes, groups, images = (
+            np.full(len(rows), fact) for fact in (chip.label, self.source.groups[index], index)
+        )
+        places = np.column_stack([images, rows, columns])
+        return MarkedPatch(chip, rows, columns, classes, groups, places)
+
+    def holds(self, places: np.ndarray) -> np.ndarray:
+        return np.isin(places[:, 0], self.members)
 
     def thinned(self, most: int, rng: np.random.Generator) -> Subset:
         return replace(self, members=rng.permutation(self.members)[:most])
@@ -166,8 +211,8 @@ class ChipSubset(Subset):
         for index, count in zip(members.tolist(), views, strict=True):
             chip = self.source.read(index)
             if chip.valid.any():
-                own = [chip.centre(size), *(random_view(chip, size, rng) for _ in range(count))]
-                windows += [replace(window, place=Place(image=index)) for window in own]
+                windows.append(chip.centre(size))
+                windows += [random_view(chip, size, rng) for _ in range(count)]
         return windows
 
 

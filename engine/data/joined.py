@@ -10,9 +10,18 @@ from functools import partial
 
 import numpy as np
 
-from ..geo.patch import Place
 from .layers import LayerSource
-from .source import Pixels, Reading, Source, Split, SplitPlan, Subset, WindowSpec
+from .source import (
+    MarkedReading,
+    Pixels,
+    Reading,
+    SiteSample,
+    Source,
+    Split,
+    SplitPlan,
+    Subset,
+    WindowSpec,
+)
 
 
 @dataclass(frozen=True)
@@ -34,12 +43,21 @@ class JoinedSubset(Subset):
     def readings(
         self, windows: WindowSpec, quotas: np.ndarray, rng: np.random.Generator
     ) -> list[Reading]:
-        """Each image gives its share of a class's windows."""
-        per_pixel = quotas / self.pixel_counts().clip(min=1e-9)
-        plans = (p.readings(windows, per_pixel * p.pixel_counts(), rng) for p in self._filled())
+        plans = (part.readings(windows, own, rng) for part, own in self._shared(quotas))
         return [reading for plan in plans for reading in plan]
 
-    def holds(self, places: Sequence[Place]) -> np.ndarray:
+    def marked_readings(
+        self, windows: WindowSpec, quotas: np.ndarray, rng: np.random.Generator
+    ) -> list[MarkedReading]:
+        plans = (part.marked_readings(windows, own, rng) for part, own in self._shared(quotas))
+        return [reading for plan in plans for reading in plan]
+
+    def _shared(self, quotas: np.ndarray) -> list[tuple[Subset, np.ndarray]]:
+        """Each image gives its share of a class's windows."""
+        per_pixel = quotas / self.pixel_counts().clip(min=1e-9)
+        return [(part, per_pixel * part.pixel_counts()) for part in self._filled()]
+
+    def holds(self, places: np.ndarray) -> np.ndarray:
         return np.any([part.holds(places) for part in self.parts], axis=0)
 
     def thinned(self, most: int, rng: np.random.Generator) -> Subset:
@@ -62,6 +80,13 @@ class JoinedSource(Source):
         self.label_count = sum(source.label_count for source in sources)
         self.labelled_pixels = sum(source.labelled_pixels for source in sources)
         self.label_width = float(np.median([source.label_width for source in sources]))
+        self.class_widths = tuple(np.max([s.class_widths for s in sources], axis=0).tolist())
+
+    def sample_site(self, windows: WindowSpec, rng: np.random.Generator) -> SiteSample:
+        samples = [source.sample_site(windows, rng) for source in self.sources]
+        pixels = np.concatenate([sample.pixels for sample in samples])
+        readings = [reading for sample in samples for reading in sample.readings]
+        return SiteSample(pixels, np.arange(len(pixels)) // 2, readings)
 
     def split(self, plan: SplitPlan, windows: WindowSpec, rng: np.random.Generator) -> Split:
         splits = [source.split(plan, windows, rng) for source in self.sources]
@@ -73,6 +98,7 @@ class JoinedSource(Source):
             validation=JoinedSubset([split.validation for split in splits]),
             test=joined("test"),
             rest=joined("rest"),
+            whole=joined("whole"),
             method=splits[0].method,
             outlines=splits[0].outlines,
             folds=[

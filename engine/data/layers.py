@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import math
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import compress
@@ -14,25 +12,36 @@ import numpy as np
 import shapely
 
 from ..errors import CallunaError, listing
-from ..geo.grid import Box
 from ..geo.imagery.stack import Stack
 from ..geo.labels.files import Drawn, place
 from ..geo.labels.footprint import footprint
 from ..geo.labels.shapes import Labels, subtract
 from ..geo.legend import Legend
-from ..geo.patch import Patch, Place, random_view, reach_of_views, window_at
+from ..geo.patch import Patch, random_view, reach_of_views, window_at
 from ..runtime import progress
 from . import sampling, splits
-from .source import Pixels, Reading, Source, Split, SplitPlan, Subset, WindowSpec
+from .marking import around, neighbourhoods, read_marked, sample_site
+from .source import (
+    MarkedPatch,
+    MarkedReading,
+    Pixels,
+    Reading,
+    SiteSample,
+    Source,
+    Split,
+    SplitPlan,
+    Subset,
+    WindowSpec,
+)
 
 _POINT_METRES = 1.8  # the stand that a labelled point is taken to speak for: a Vust chip
 _POINT_PIXELS = 80  # the same where the pixel size is unknown
+_POINT_CLASS_WIDTH = 8  # pixels
 _FEWEST_PIXELS_PER_CLASS = 20
 # These bound only time and memory.
 _PROBES, _PROBES_PER_LABEL = 20_000, (2, 40)
 _WINDOWS_PER_READING = 256
-_VALUES_PER_READING, _WINDOW_VALUES_PER_READING = 12_000_000, 48_000_000  # read, and cut from that
-_WIDEST_READING = 1024
+_WINDOW_VALUES_PER_READING = 48_000_000
 
 
 @dataclass(frozen=True)
@@ -56,7 +65,7 @@ class LayerSubset(Subset):
             centres = sampling.scatter(self.labels, quotas, rng)
         values, classes = [np.empty((0, self.stack.channels), np.float32)], [np.empty(0, int)]
         for near in self._neighbourhoods(centres, count):
-            box = _around(near, 1)
+            box = around(near, 1)
             patch = self.stack.read(box)
             rows, columns = near.rows - box.top, near.columns - box.left
             valid = patch.valid[rows, columns]
@@ -76,8 +85,15 @@ class LayerSubset(Subset):
             centres = centres if windows.views else sampling.distinct(centres)
         return self.readings_at(centres, windows.side, rng if windows.views else None)
 
-    def holds(self, places: Sequence[Place]) -> np.ndarray:
-        images, rows, columns = np.array(places).T
+    def marked_readings(
+        self, windows: WindowSpec, quotas: np.ndarray, rng: np.random.Generator
+    ) -> list[MarkedReading]:
+        centres = sampling.scatter(self.labels, quotas, rng)
+        groups = neighbourhoods(centres, self.stack.channels, window=windows.side)
+        return [partial(self._read_marked, near, windows.side) for near in groups]
+
+    def holds(self, places: np.ndarray) -> np.ndarray:
+        images, rows, columns = places.T
         inside = self.labels.tree.query(shapely.points(columns + 0.5, rows + 0.5), "intersects")[0]
         return np.isin(np.arange(len(places)), inside) & (images == self.image)
 
@@ -90,7 +106,7 @@ class LayerSubset(Subset):
         seen = np.zeros(len(labels), bool)
         for near in self._neighbourhoods(probes, len(owners)):
             if not seen[near.owners].all():
-                box = _around(near, 1)
+                box = around(near, 1)
                 valid = self.stack.read(box).valid[near.rows - box.top, near.columns - box.left]
                 seen[near.owners[valid]] = True
         return labels[seen]
@@ -109,22 +125,17 @@ class LayerSubset(Subset):
         ]
 
     def _neighbourhoods(self, centres: sampling.Centres, most: int) -> list[sampling.Centres]:
-        """Group centres by tile, so that overlapping windows are read once."""
-        side = min(_WIDEST_READING, math.isqrt(_VALUES_PER_READING // self.stack.channels))
-        tiles = centres.rows // side * 2**32 + centres.columns // side
-        order = np.lexsort((centres.rows, tiles))
-        groups = np.split(order, np.flatnonzero(np.diff(tiles[order])) + 1)
         return [
-            sampling.Centres(*(column[group[start : start + most]] for column in centres))
-            for group in groups
-            for start in range(0, len(group), most)
+            sampling.Centres(*(column[start : start + most] for column in near))
+            for near in neighbourhoods(centres, self.stack.channels)
+            for start in range(0, len(near.rows), most)
         ]
 
     def _read(
         self, centres: sampling.Centres, size: int, rng: np.random.Generator | None
     ) -> list[Patch]:
         side = size if rng is None else reach_of_views(size)
-        box = _around(centres, side)
+        box = around(centres, side)
         patch = replace(self.stack.read(box), classes=self.labels.paint(box))
         windows = []
         for row, column, owner in zip(*(part.tolist() for part in centres), strict=True):
@@ -132,14 +143,12 @@ class LayerSubset(Subset):
                 window = patch.crop(window_at(row, column, side).within(box))
                 window = replace(window, label=int(self.labels.classes[owner]))
                 window = window if rng is None else random_view(window, size, rng)
-                windows.append(replace(window, place=Place(self.image, row, column)))
+                windows.append(window)
         return windows
 
-
-def _around(centres: sampling.Centres, size: int) -> Box:
-    first = window_at(int(centres.rows.min()), int(centres.columns.min()), size)
-    last = window_at(int(centres.rows.max()), int(centres.columns.max()), size)
-    return Box(first.top, first.left, last.bottom, last.right)
+    def _read_marked(self, centres: sampling.Centres, size: int) -> MarkedPatch:
+        classes, origins = self.labels.classes[centres.owners], self.labels.origins[centres.owners]
+        return read_marked(self.stack, self.image, centres, size, classes, origins)
 
 
 class LayerSource(Source):
@@ -156,6 +165,13 @@ class LayerSource(Source):
         size = self.sensor.pixel_size
         point_width = _POINT_METRES / max(size) if size else _POINT_PIXELS
         self.label_width = float(np.median(np.where(widths <= 1, point_width, widths)))
+        # A point says nothing of its stand's size, so it gets fine cells, and validation decides.
+        widths = np.where(widths <= 1, min(point_width, _POINT_CLASS_WIDTH), widths)
+        of_classes = (widths[labels.classes == k] for k in range(len(legend)))
+        self.class_widths = tuple(float(np.median(own)) if len(own) else 0.0 for own in of_classes)
+
+    def sample_site(self, windows: WindowSpec, rng: np.random.Generator) -> SiteSample:
+        return sample_site(self.stack, self.image, windows.side, rng)
 
     def subset(self, labels: Labels) -> LayerSubset:
         return LayerSubset(self.stack, labels, len(self.legend), self.image)
@@ -169,25 +185,23 @@ class LayerSource(Source):
         )
         pairs = training.tree.query(labels.shapes, "intersects")
         rest = labels.reshaped(subtract(labels.shapes, training.shapes, pairs))
-        folds, validated = [], validation.origins
-        for _ in range(plan.folds - 1):
-            fresh = replace(
-                labels, independent=labels.independent & ~np.isin(labels.origins, validated)
-            )
-            kept, held = splits.split_spatially(fresh, len(self.legend), 1 - train_share, gap, rng)
-            if len(held):
-                folds.append((self.subset(kept), self.subset(held)))
-                validated = np.append(validated, held.origins)
-        size = self.sensor.pixel_size
-        distance = f"{gap * min(size):.3g} m" if size else f"{gap} pixels"
+        further = splits.further_folds(labels, validation, len(self.legend), plan, gap, rng)
+        folds = [(self.subset(fold.training), self.subset(fold.validation)) for fold in further]
         method = (
-            f"Whole polygons, or blocks of them, were held out at least {distance} from any "
-            "training label, so that no training window touches a validation window."
+            f"Whole polygons, or blocks of them, were held out at least {self._distance(gap)} from "
+            "any training label, so that no training window touches a validation window."
         )
         if folds:
             method += (
                 f" This was done {len(folds) + 1} times with different polygons, refitting the "
                 "classifier each time, and the results were pooled."
+            )
+        if crowded := [fold for fold in further if fold.gap < gap]:
+            classes = np.unique(np.concatenate([fold.validation.classes for fold in crowded]))
+            method += (
+                f" The labels of {listing([self.legend.names[k] for k in classes])} lie close "
+                f"together, so their gap was as little as {self._distance(crowded[-1].gap)}, and "
+                "their figures may be optimistic."
             )
         outlines = {
             "Left out as a gap": rest.shapes,
@@ -198,10 +212,15 @@ class LayerSource(Source):
             training=self.subset(training),
             validation=self.subset(validation),
             rest=self.subset(rest),
+            whole=self.subset(labels),
             method=method,
             outlines=outlines,
             folds=folds,
         )
+
+    def _distance(self, pixels: int) -> str:
+        size = self.sensor.pixel_size
+        return f"{pixels * min(size):.3g} m" if size else f"{pixels} pixels"
 
     def _split_randomly(self, cell: int, train_share: float, rng: np.random.Generator) -> Split:
         cells = splits.as_cells(self.labels, cell)

@@ -6,17 +6,39 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..errors import CallunaError, listing
 from ..geo.legend import Legend
-from ..geo.patch import Patch, Place, reach_of_views
+from ..geo.patch import Patch, reach_of_views
 from ..geo.sensor import Sensor
 
 Pixels = tuple[np.ndarray, np.ndarray]  # values [n, bands] and classes [n]
 Reading = Callable[[], list[Patch]]  # reads a few windows; ranks share a list of these
+
+
+class MarkedPatch(NamedTuple):
+    """Imagery with some pixels marked in it. It stands for a window around each of those."""
+
+    patch: Patch
+    rows: np.ndarray
+    columns: np.ndarray
+    classes: np.ndarray
+    labels: np.ndarray  # which drawn label or chip each pixel lies in
+    places: np.ndarray  # [n, 3]: which of the job's images or chips, and the row and column there
+
+
+MarkedReading = Callable[[], MarkedPatch]
+
+
+class SiteSample(NamedTuple):
+    """An even sample of the imagery, whether it is labelled or not."""
+
+    pixels: np.ndarray  # [n, bands], in runs of adjacent pixels
+    groups: np.ndarray  # numbers the runs
+    readings: list[MarkedReading]  # none where the sample says nothing of the classes' shares
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,8 +76,14 @@ class Subset(ABC):
         """Plan the reading of training windows, about `quotas[k]` of class k."""
 
     @abstractmethod
-    def holds(self, places: Sequence[Place]) -> np.ndarray:
-        """Which of these windows' places lie in it, so that cached windows can serve any fold."""
+    def marked_readings(
+        self, windows: WindowSpec, quotas: np.ndarray, rng: np.random.Generator
+    ) -> list[MarkedReading]:
+        """The same for a model that shares work between windows which overlap."""
+
+    @abstractmethod
+    def holds(self, places: np.ndarray) -> np.ndarray:
+        """Which of a `MarkedPatch`'s places lie in it, so that its features can serve any fold."""
 
     @abstractmethod
     def thinned(self, most: int, rng: np.random.Generator) -> Subset:
@@ -68,6 +96,7 @@ class Split:
     validation: Subset
     test: Subset | None = None
     rest: Subset | None = None  # all but training and test, for the final fit; None for no refit
+    whole: Subset | None = None  # training and the rest together
     method: str  # a sentence for the report
     outlines: dict[str, Any]  # for the report's picture: each part's shapes, or its chips by class
     folds: Sequence[tuple[Subset, Subset]] = ()  # further pairs of training and validation
@@ -88,12 +117,16 @@ class Source(ABC):
     names: list[str]  # of its files, without their folders
     unit: str  # what the figures count
     label_width: float  # in pixels
+    class_widths: tuple[float, ...]  # the same for each class
     label_count: int
     labelled_pixels: float
     chip_size: int | None = None
 
     @abstractmethod
     def split(self, plan: SplitPlan, windows: WindowSpec, rng: np.random.Generator) -> Split: ...
+
+    @abstractmethod
+    def sample_site(self, windows: WindowSpec, rng: np.random.Generator) -> SiteSample: ...
 
     @abstractmethod
     def digest(self) -> str:

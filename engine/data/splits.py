@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import shapely
@@ -12,6 +14,7 @@ from scipy.sparse.csgraph import connected_components
 
 from ..geo.labels.shapes import Labels, only_areas
 from .sampling import lattice
+from .source import SplitPlan
 
 # These bound time and memory.
 _MOST_CELLS = 200_000
@@ -128,6 +131,48 @@ def split_spatially(
         if holdout.quota.lacking.any():
             holdout.offer(singles, _ends(labels.shapes, share, far_end=far_end), rng)
     return labels.reshaped(holdout.training), labels.reshaped(holdout.validation)
+
+
+class Fold(NamedTuple):
+    training: Labels
+    validation: Labels
+    gap: int
+
+
+def further_folds(
+    labels: Labels,
+    first: Labels,
+    class_count: int,
+    plan: SplitPlan,
+    gap: int,
+    rng: np.random.Generator,
+) -> list[Fold]:
+    """The folds after the one that held out `first`, each with labels that none held out before.
+
+    A class with two labels that is still not validated gets one more fold, with the widest gap
+    that its labels allow.
+    """
+    folds: list[Fold] = []
+    validated = np.isin(labels.origins, first.origins)
+
+    def hold_out(candidates: np.ndarray, gap: int) -> None:
+        fresh = replace(labels, independent=labels.independent & candidates)
+        training, held = split_spatially(fresh, class_count, 1 - plan.train_share, gap, rng)
+        if len(held):
+            folds.append(Fold(training, held, gap))
+            validated[np.isin(labels.origins, held.origins)] = True
+
+    for _ in range(plan.folds - 1):
+        hold_out(~validated, gap)
+    of_origins = labels.classes[np.unique(labels.origins, return_index=True)[1]]
+    has_two = np.bincount(of_origins, minlength=class_count)[labels.classes] > 1
+    while plan.folds > 1 and gap > 1:
+        lacking = has_two & ~np.isin(labels.classes, labels.classes[validated])
+        if not lacking.any():
+            break
+        gap //= 2
+        hold_out(lacking, gap)
+    return folds
 
 
 class _Holdout:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -18,21 +17,12 @@ _SHARP_VIEW_SHARE = 0.5  # of the views, which are not interpolated
 _LEAST_VALID_WEIGHT = 0.99  # an interpolated pixel must come almost wholly from valid ones
 
 
-class Place(NamedTuple):
-    """The pixel that a training window is centred on."""
-
-    image: int = 0  # which of a job's images or chips
-    row: int = 0
-    column: int = 0
-
-
 @dataclass(frozen=True)
 class Patch:
     pixels: np.ndarray  # [bands, rows, columns]: the image's bands, then the LiDAR's
     valid: np.ndarray  # [rows, columns]
     classes: np.ndarray | None = None  # [rows, columns], for training: a class index or UNKNOWN
     label: int = UNKNOWN  # for training: the class that this patch was drawn for
-    place: Place = Place()  # for training
 
     @property
     def box(self) -> Box:
@@ -72,6 +62,12 @@ def turned(array: np.ndarray, turn: int) -> np.ndarray:
     array = array[..., ::-1] if turn & 1 else array
     array = array[..., ::-1, :] if turn & 2 else array
     return array.swapaxes(-1, -2) if turn & 4 else array
+
+
+def turned_places(places: np.ndarray, turn: int) -> np.ndarray:
+    """Where `turned` takes places [n, 2] that are given as x and y from the array's centre."""
+    places = places * (-1 if turn & 1 else 1, -1 if turn & 2 else 1)
+    return places[:, [1, 0]] if turn & 4 else places
 
 
 def reach_of_views(size: int) -> int:

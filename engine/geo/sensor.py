@@ -38,7 +38,11 @@ class Sensor:
         return self.bands + self.lidar_bands
 
     @property
+    def is_cube(self) -> bool:
+        return self.bands > FEW_BANDS
+
+    @property
     def shows_texture(self) -> bool:
-        """Whether plants span enough pixels for a network pretrained on photos to help."""
+        """Whether plants span enough pixels for their texture to say more than their spectrum."""
         fine = max(self.pixel_size) < COARSE_METRES if self.pixel_size else not self.coarse
         return 1 <= self.bands <= FEW_BANDS and fine

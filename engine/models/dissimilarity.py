@@ -37,6 +37,14 @@ class DissimilarityIndex(nn.Module):
         self.register_buffer("projection", torch.zeros(width, min(width, DIMENSIONS)))
         self.register_buffer("references", torch.zeros(REFERENCES, min(width, DIMENSIONS) + 1))
 
+    @classmethod
+    def of(
+        cls, features: Tensor, classes: np.ndarray, rng: np.random.Generator
+    ) -> DissimilarityIndex:
+        index = cls(features.shape[1])
+        index.fit(features, torch.from_numpy(classes).long(), rng)
+        return index
+
     def fit(self, features: Tensor, classes: Tensor, rng: np.random.Generator) -> None:
         """From the features [n, width] of training examples."""
         features = features.double()

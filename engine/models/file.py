@@ -20,7 +20,7 @@ from .card import FORMAT_VERSION, METADATA_KEY, Card, damaged, read_card
 from .dissimilarity import DissimilarityIndex
 from .migrations import migrate_tensors
 from .predictor import Predictor
-from .registry import NETWORKS, predictor_class
+from .registry import NETWORKS, RETIRED, predictor_class
 
 _LARGEST_BACKBONE = 400_000_000
 
@@ -68,7 +68,7 @@ def _no_larger_than(stored: int) -> RemovableHandle:
 def load_model(path: Path, device: torch.device) -> Model:
     """Runs no code from the file and fetches nothing."""
     card = read_card(path)
-    if card.network not in NETWORKS:
+    if card.network not in NETWORKS | RETIRED:
         raise CallunaError(
             f"This Calluna has no network '{card.network}', which {path} needs. Upgrade Calluna."
         )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -102,14 +101,6 @@ class Predictor(nn.Module):
             pixels *= _GPU_BATCH_FACTOR
         size = max(1, pixels // side**2)
         return [windows[start : start + size] for start in range(0, len(windows), size)]
-
-
-class EmbeddingPredictor(Predictor, ABC):
-    """One whose features are useful before any training, as Suggest and Check labels need."""
-
-    @abstractmethod
-    def embed(self, windows: Sequence[Patch]) -> np.ndarray:
-        """Features [n, width] of the centre of each window."""
 
 
 def _centre(cells: Tensor) -> Tensor:

@@ -20,8 +20,7 @@ class Entry(NamedTuple):
 
 
 NETWORKS = {
-    "fast-texture": Entry(".texture.model:TexturePredictor", ".texture.training:TextureTrainer"),
-    "fast-spectral": Entry(".spectral.fast:FastPredictor", ".spectral.training:FastTrainer"),
+    "fast": Entry(".fast.model:FastPredictor", ".fast.training:FastTrainer"),
     "cemanet": Entry(".spectral.cemanet:CemaPredictor", ".spectral.training:CemaTrainer"),
     "plantvit": Entry(".spectral.plantvit:PlantViTPredictor", ".spectral.training:PlantViTTrainer"),
     "plantgraphnet": Entry(
@@ -31,11 +30,16 @@ NETWORKS = {
         ".plantgraphnet.paper:PaperPredictor", ".plantgraphnet.training:PaperTrainer"
     ),
 }
+# These only map: model files of format 1 name them, and nothing trains them.
+RETIRED = {
+    "fast-texture": ".format_1.texture:TexturePredictor",
+    "fast-spectral": ".format_1.spectral:FastPredictor",
+}
 PAPER_SUFFIX = "-paper"  # of a model that `--recipe paper` takes in place of its namesake
 
 
 def predictor_class(name: str) -> type[Predictor]:
-    found: type[Predictor] = _imported(_entry(name).predictor)
+    found: type[Predictor] = _imported(RETIRED.get(name) or _entry(name).predictor)
     return found
 
 
@@ -46,11 +50,10 @@ def trainer_class(name: str) -> type[Trainer]:
 
 def choose_network(model: str, summary: JobSummary) -> str:
     """The entry that stands for a user's `--model`, on this kind of input."""
-    textured = summary.sensor.shows_texture
     if model == "auto" and summary.paper:
-        model = "plantgraphnet" if textured else "cemanet"
-    elif model in ("auto", "fast"):
-        model = "fast-texture" if textured else "fast-spectral"
+        model = "plantgraphnet" if summary.sensor.shows_texture else "cemanet"
+    elif model == "auto":
+        model = "fast"
     return model + PAPER_SUFFIX if summary.paper and model + PAPER_SUFFIX in NETWORKS else model
 
 

@@ -12,9 +12,9 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from ..data.source import WindowSpec
-from ..geo.patch import Patch, Place
+from ..geo.patch import Patch
 from ..geo.sensor import Sensor
-from .predictor import Layout, Predictor
+from .predictor import Predictor
 from .preprocessor import Inputs
 
 
@@ -24,6 +24,7 @@ class JobSummary:
 
     sensor: Sensor
     label_width: float  # a typical label's width in pixels
+    class_widths: tuple[float, ...] = ()  # the same for each class
     labelled_pixels: float = 0
     paper: bool = False
     window: int | None = None
@@ -37,24 +38,22 @@ class Fitting(StrEnum):
 
     # From any of its parts. Each fold is trained from the start.
     GRADIENTS = "gradients"
-    # From `Trainer.fit_closed_form` alone, which each fold repeats on the cached examples. The
-    # preprocessor is shown no classes, and weights that gradients train must be shared by all
-    # classes, so that permuting the classes only permutes the scores.
-    CLOSED_FORM = "closed form"
+    # From small classifiers on frozen features. The features are computed once, without the
+    # classes, and each fold fits the classifiers anew.
+    CACHED = "cached"
 
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
-    epochs: int
-    batch_size: int
-    learning_rate: float
     fitting: Fitting = Fitting.GRADIENTS
     folds: int = 1  # of the spatial validation
+    epochs: int = 0
+    batch_size: int = 0
+    learning_rate: float = 0.0
     weight_decay: float = 0.0
     longer: tuple[int, ...] = ()  # more epochs to try in turn, while validation gains from them
     windows: int = 0  # how many to draw from the labels, unless `lattice` is set
     lattice: int = 0  # take a window at every so many pixels of the labels instead
-    epoch_size: int = 0  # how many of them an epoch visits, if not all
     views: bool = False  # rotate, flip and zoom each window as it is drawn
     plain_adam: bool = False  # a constant rate and coupled decay, instead of AdamW on a cosine
     balance: float = 0.0  # 1 gives each class the same weight in the loss, 0 each label
@@ -66,15 +65,6 @@ class Recipe:
         if not (self.windows or self.lattice):
             raise ValueError("A recipe needs `windows` or `lattice`, or it draws no windows.")
 
-    def window_spec(self, layout: Layout) -> WindowSpec:
-        return WindowSpec(
-            side=layout.sample,
-            cell=layout.cell,
-            reach=layout.halo + layout.step,
-            views=self.views,
-            lattice=self.lattice,
-        )
-
 
 class Example(NamedTuple):
     """A labelled window, encoded once and cached."""
@@ -82,8 +72,6 @@ class Example(NamedTuple):
     inputs: Inputs
     target: np.ndarray  # [rows, columns] of class indexes or UNKNOWN; 1 x 1 for a whole window
     label: int  # the class that it was drawn for
-    place: Place = Place()
-    extras: Any = None  # what only its trainer reads
 
 
 class Trainer(ABC):
@@ -104,13 +92,23 @@ class Trainer(ABC):
     @abstractmethod
     def recipe(self, labelled_pixels: float) -> Recipe: ...
 
+    def window_spec(self, recipe: Recipe) -> WindowSpec:
+        layout = self.predictor.layout
+        return WindowSpec(
+            side=layout.sample,
+            cell=layout.cell,
+            reach=layout.halo + layout.step,
+            views=recipe.views,
+            lattice=recipe.lattice,
+        )
+
     def load_pretrained(self, folder: Path | None) -> None:  # noqa: B027
         """Fetch whatever weights training starts from."""
 
     def examples(self, windows: Sequence[Patch]) -> list[Example]:
         encoded = self.predictor.preprocessor.encode(windows)
         return [
-            Example(inputs, self.target_of(window), window.label, window.place)
+            Example(inputs, self.target_of(window), window.label)
             for inputs, window in zip(encoded, windows, strict=True)
         ]
 

@@ -33,7 +33,7 @@ def write_training_report(
         facts=card.training,
         colours=dict(zip(card.legend.names, card.legend.colours, strict=True)),
         imagery=describe_imagery(card.sensor),
-        curves=_curves(card.training["curves"]),
+        curves=card.training["curves"] and _curves(card.training["curves"]),
         split=_split_map(outlines)
         if card.training["unit"] == "pixels"
         else _split_bars(card, outlines),

@@ -31,12 +31,16 @@ def methods_paragraph(card: Card) -> str:
     pretrained = f", starting from the pretrained network {backbone}" if backbone else ""
     cell = f" ({length(layout['cell'] * max(sensor.pixel_size))})" if sensor.pixel_size else ""
     kind = "chips" if facts["unit"] == "chips" else "features"
+    fitted = (
+        f"The network was trained for {settings['epochs']} epochs on {facts['windows']:,} windows"
+        if settings["epochs"]
+        else f"Its classifiers were fitted to frozen features at {facts['windows']:,} places"
+    )
     sentences = [
         f"We mapped {len(card.legend)} classes from {describe_imagery(sensor)}, using "
         f"{facts['title']} in Calluna {facts['calluna_version']} ({facts['recipe']} recipe, seed "
         f"{facts['seed']}){pretrained}.",
-        f"The network was trained for {settings['epochs']} epochs on {facts['windows']:,} windows "
-        f"drawn from {facts['labels']:,} labelled {kind}. Each map cell is {layout['cell']} "
+        f"{fitted} drawn from {facts['labels']:,} labelled {kind}. Each map cell is {layout['cell']} "
         f"pixel{'s' * (layout['cell'] > 1)} wide{cell}.",
         facts["method"],
     ]

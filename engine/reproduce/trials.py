@@ -137,12 +137,12 @@ def _figures(
     training: Train, row: Row, source: Source, context: DistributedContext
 ) -> dict[str, float]:
     _, learner, trainer = prepare(training, source, context)
-    split = learner.split
+    split = learner.split = replace(learner.split, rest=None, whole=None)  # no final fit
     scored = split.test or split.validation
     if row.baseline is None:
         if training.split == "spatial":  # the held-out labels are the test, so they choose nothing
             learner.split = replace(split, validation=scored.thinned(0, learner.rng), test=scored)
-        figures = learner.learn(trainer, refit=False).figures["test"]
+        figures = learner.learn(trainer).figures["test"]
     elif isinstance(split.training, ChipSubset) and isinstance(scored, ChipSubset):
         figures = frozen_baseline(
             row.baseline, split.training, scored, training.weights, context.device, training.seed

@@ -17,7 +17,7 @@ from .checkpoint import Checkpoints
 from .loop import Curves, TrainingLoop
 
 # About twice the index's references. The other half sets its first threshold.
-_DISSIMILARITY_CELLS = 1500
+DISSIMILARITY_CELLS = 1500
 
 
 @dataclass(frozen=True)
@@ -54,16 +54,11 @@ class Fitter:
             curves = loop.run(name, stage, monitored, self.checkpoints)
         return Fit(trainer, self._dissimilarity(trainer, examples), len(examples), curves)
 
-    def refit_closed_form(self, trainer: Trainer, examples: Sequence[Example]) -> Fit:
-        """Replace all that a `Fitting.CLOSED_FORM` model knows of the classes, in place."""
-        trainer.fit_closed_form(examples)
-        return Fit(trainer, self._dissimilarity(trainer, examples), len(examples))
-
     @torch.no_grad()
     def _dissimilarity(self, trainer: Trainer, examples: Sequence[Example]) -> DissimilarityIndex:
         rng = np.random.default_rng([self.seed, 2])
-        chosen = [examples[i] for i in rng.permutation(len(examples))[:_DISSIMILARITY_CELLS]]
-        cells_each = divide_up(_DISSIMILARITY_CELLS, len(chosen))
+        chosen = [examples[i] for i in rng.permutation(len(examples))[:DISSIMILARITY_CELLS]]
+        cells_each = divide_up(DISSIMILARITY_CELLS, len(chosen))
         found: list[list[tuple[np.ndarray, np.ndarray]]] = []
         for part in self.context.share(trainer.predictor.in_batches(chosen)):
             scores = trainer.predictor.predict([example.inputs for example in part])
@@ -73,10 +68,8 @@ class Fitter:
                 features = scores.features_at(index, rows, columns)
                 found[-1].append((features.cpu().numpy(), example.target[rows, columns]))
         cells = [item for items in self.context.join(found) for item in items]
-        features, classes = (torch.from_numpy(np.concatenate(c)) for c in zip(*cells, strict=True))
-        dissimilarity = DissimilarityIndex(features.shape[1])
-        dissimilarity.fit(features, classes.long(), rng)
-        return dissimilarity
+        features, classes = map(np.concatenate, zip(*cells, strict=True))
+        return DissimilarityIndex.of(torch.from_numpy(features), classes, rng)
 
 
 def _central_cells(target: np.ndarray) -> np.ndarray:

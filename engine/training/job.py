@@ -21,16 +21,19 @@ from ..geo.labels.files import read_drawn
 from ..models.card import Card
 from ..models.file import Model
 from ..models.registry import choose_network, trainer_class
-from ..models.trainer import JobSummary, Recipe, Trainer
+from ..models.trainer import Fitting, JobSummary, Recipe, Trainer
 from ..runtime import progress
 from ..runtime.distributed import DistributedContext
 from ..tasks.limits import MAX_WINDOW
 from ..tasks.reading import Overrides
 from ..tasks.training import Train
+from .cached import CachedLearner
 from .checkpoint import Checkpoints
 from .fitting import Fitter
+from .gradients import GradientLearner
 from .learn import Learner
 
+_LEARNERS = {Fitting.GRADIENTS: GradientLearner, Fitting.CACHED: CachedLearner}
 _TRAIN_SHARES = {"spatial": 0.8, "random": 0.6}  # the second is PlantGraphNet's published split
 
 
@@ -97,6 +100,7 @@ def prepare(
     summary = JobSummary(
         sensor=source.sensor,
         label_width=source.label_width,
+        class_widths=source.class_widths,
         labelled_pixels=source.labelled_pixels,
         paper=job.recipe == "paper",
         window=job.window or source.chip_size,
@@ -115,10 +119,7 @@ def prepare(
     torch.manual_seed(job.seed)
     trainer = kind(summary, len(source.legend))
     predictor = trainer.predictor
-    chosen = ", chosen for this kind of input" if job.model == "auto" else ""
-    progress.say(
-        f"Model: {predictor.title}{chosen}, on {context.size} x {context.device.type.upper()}."
-    )
+    progress.say(f"Model: {predictor.title}, on {context.size} x {context.device.type.upper()}.")
     if context.is_main:  # the others then find the download in the cache
         trainer.load_pretrained(job.weights)
     context.gather(None)
@@ -130,9 +131,10 @@ def prepare(
     learnt_pixels = source.labelled_pixels * (share if job.split == "random" else 1)
     recipe = _with_overrides(trainer.recipe(learnt_pixels), job, context)
     plan = SplitPlan(kind=job.split, train_share=share, folds=recipe.folds)
-    windows = recipe.window_spec(predictor.layout)
+    windows = trainer.window_spec(recipe)
     split = source.split(plan, windows, np.random.default_rng(job.seed))
-    return name, Learner(source, split, Fitter(recipe, context, job.seed, checkpoints)), trainer
+    fitter = Fitter(recipe, context, job.seed, checkpoints)
+    return name, _LEARNERS[recipe.fitting](source, split, fitter), trainer
 
 
 def _require_known_options(job: Train, kind: type[Trainer]) -> None:
@@ -152,6 +154,10 @@ def _require_known_options(job: Train, kind: type[Trainer]) -> None:
 
 
 def _with_overrides(recipe: Recipe, job: Train, context: DistributedContext) -> Recipe:
+    if recipe.fitting is Fitting.CACHED:
+        if job.epochs or job.batch_size or job.learning_rate:
+            progress.say("This model has no epochs, batch size or learning rate to set.")
+        return recipe
     # The papers give their batch for each device.
     batch_size = recipe.batch_size * (context.size if job.recipe == "paper" else 1)
     return replace(

@@ -54,10 +54,9 @@ class TrainingLoop:
         self.predictor = trainer.predictor
         self.network = network = trainer.predictor.network
         self.context, self.seed = context, seed
-        self.epoch_size = min(len(examples), recipe.epoch_size or len(examples))
         # Equal batches, so that none is too small for batch norm or to share among ranks.
-        most_steps = self.epoch_size // (2 * context.size)
-        self.steps = max(1, min(round(self.epoch_size / recipe.batch_size), most_steps))
+        most_steps = len(examples) // (2 * context.size)
+        self.steps = max(1, min(round(len(examples) / recipe.batch_size), most_steps))
         if len(examples) < 2 * context.size:
             raise CallunaError(
                 f"{len(examples)} training windows are too few for {context.size} device(s). "
@@ -106,7 +105,7 @@ class TrainingLoop:
 
     def _orders(self, epoch: int) -> list[Order]:
         visited = np.random.default_rng([self.seed, epoch]).permutation(len(self.examples))
-        parts = np.array_split(visited[: self.epoch_size], self.steps)
+        parts = np.array_split(visited, self.steps)
         return [Order(epoch, list(self.context.share(part.tolist()))) for part in parts]
 
     def _epoch(

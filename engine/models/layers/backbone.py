@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import huggingface_hub
 import timm
 import torch
 from torch import Tensor, nn
@@ -15,6 +14,7 @@ from torch.nn import functional
 
 from ...errors import CallunaError
 from ...runtime import progress
+from .weights import explained_failure, weights_file
 
 _FIXED_SIDE = 224
 
@@ -38,37 +38,12 @@ def create(name: str, **options: Any) -> Any:
 
 def pretrained(name: str, folder: Path | None, **options: Any) -> Any:
     """Build it with its weights, from `folder`, the hub's local cache, or else the hub."""
-    file = _in_folder(name, folder) if folder else _in_cache(name)
+    file = weights_file(name, timm.get_pretrained_cfg(name).hf_hub_id, folder)
     if file is None:
         progress.say(f"Downloading the pretrained weights of {name}. This happens once.")
-    try:
+    with explained_failure(name, file):
         overlay = {"file": str(file), "custom_load": False} if file else None
         return create(name, pretrained=True, pretrained_cfg_overlay=overlay, **options)
-    except CallunaError:
-        raise
-    except Exception as error:  # the hub client and the loaders share no base class
-        cause = str(error).strip().splitlines()[0][:200] if str(error).strip() else repr(error)
-        raise CallunaError(
-            f"Cannot get the pretrained weights of {name} from {file or 'huggingface.co'} "
-            f"({cause}). Check the network and proxy, or save that model's model.safetensors in "
-            "a folder and give it as --weights."
-        ) from error
-
-
-def _in_folder(name: str, folder: Path) -> Path:
-    places = [f"{name}.safetensors", f"{name}/model.safetensors", "model.safetensors"]
-    for place in places:
-        if (folder / place).is_file():
-            return folder / place
-    raise CallunaError(
-        f"{folder} has no pretrained weights for {name}. Save them there as {places[0]}."
-    )
-
-
-def _in_cache(name: str) -> Path | None:
-    repository = timm.get_pretrained_cfg(name).hf_hub_id
-    found = repository and huggingface_hub.try_to_load_from_cache(repository, "model.safetensors")
-    return Path(found) if isinstance(found, str) else None
 
 
 class Backbone(nn.Module):

@@ -15,7 +15,7 @@ DISCRIMINANT_STD = 1 / 3  # within a class, so that classes lie about 1 apart
 # More principal components than this drown the distance by which unfamiliar ground is found.
 DISSIMILARITY_COMPONENTS = 16
 _PRINCIPAL_STD = 0.05
-_STD_FLOOR = 0.1  # keeps a nearly constant feature or component from being blown up
+STD_FLOOR = 0.1  # keeps a nearly constant feature or component from being blown up
 
 
 def principal_axes(values: np.ndarray) -> np.ndarray:
@@ -61,15 +61,16 @@ class Reduction(nn.Module):
         return len(self.axes)
 
     def fit(self, values: np.ndarray, classes: np.ndarray, shrinkage: float) -> None:
-        self.scale.fit(values, floor=_STD_FLOOR)
+        self.scale.fit(values, floor=STD_FLOOR)
         values = self.scale(torch.from_numpy(values).to(self.axes.device)).cpu().numpy()
         fisher = discriminant_axes(values, classes, shrinkage)[: self.discriminants]
-        principal = principal_axes(values)[: self.width - self.discriminants]
-        stds = (values @ principal.T).std(axis=0)[:, None]
-        principal = principal * self.principal_std / np.maximum(stds, _STD_FLOOR)
         self.axes.zero_()
         self.axes[: len(fisher)] = torch.from_numpy(fisher * DISCRIMINANT_STD)
-        self.axes[self.discriminants :][: len(principal)] = torch.from_numpy(principal)
+        if self.width > self.discriminants:
+            principal = principal_axes(values)[: self.width - self.discriminants]
+            stds = (values @ principal.T).std(axis=0)[:, None]
+            principal = principal * self.principal_std / np.maximum(stds, STD_FLOOR)
+            self.axes[self.discriminants :][: len(principal)] = torch.from_numpy(principal)
 
     def forward(self, *parts: Tensor) -> Tensor:
         weight = self.axes * self.scale.gain
@@ -99,6 +100,12 @@ class Discriminant(nn.Module):
 
     def forward(self, *parts: Tensor) -> Tensor:
         return linear(parts, self.weight, self.bias)
+
+    def square_distances(self, *parts: Tensor) -> Tensor:
+        """From each class's centre along the discriminants, in standard deviations."""
+        position = self.reduce(*parts)[:, : self.reduce.discriminants] / DISCRIMINANT_STD
+        # A class's score is centre . position - |centre|^2 / 2.
+        return (position.square().sum(dim=1, keepdim=True) - 2 * self(*parts)).clamp_(min=0)
 
 
 def linear(parts: Sequence[Tensor], weight: Tensor, bias: Tensor) -> Tensor:

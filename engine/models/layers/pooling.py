@@ -28,12 +28,28 @@ def box_mean(layers: Tensor, side: int) -> Tensor:
     return box_sum(layers, side, 1 / side**2)
 
 
+def tent_mean(layers: Tensor, dilation: int) -> Tensor:
+    """The mean of 3 x 3 cells that lie `dilation` apart, weighted 1, 2, 1 along each axis."""
+    tent = layers.new_tensor([0.25, 0.5, 0.25])
+    kernel = tent.outer(tent).expand(layers.shape[1], 1, 3, 3)
+    return functional.conv2d(layers, kernel, None, 1, dilation, dilation, layers.shape[1])
+
+
+def resized(layers: Tensor, like: Tensor) -> Tensor:
+    """On the finer grid of `like`."""
+    if layers.shape[2:] == like.shape[2:]:
+        return layers
+    return functional.interpolate(layers, like.shape[2:], mode="bilinear")
+
+
 def halved(layers: Tensor) -> Tensor:
     return functional.avg_pool2d(layers, 2)
 
 
 def block_mean(layers: Tensor, side: int) -> Tensor:
     """The mean of each block of `side`. For a few large layers, this beats torch's pooling."""
+    if side == 1:
+        return layers.float()
     first, *others = layers.unflatten(2, (-1, side)).unbind(3)
     rows = sum(others, first.to(torch.float32 if layers.is_floating_point() else torch.int16))
     first, *others = rows.unflatten(3, (-1, side)).unbind(4)

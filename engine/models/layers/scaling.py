@@ -84,10 +84,6 @@ class Camera(nn.Module):
         bands, cover = downsample(pixels, valid, cell)
         return self.bands(bands) * (cover > 0), cover
 
-    def fill(self, white: int) -> np.ndarray:
-        """The typical colour as bytes."""
-        return (self.typical * white).round().clamp(0, 255).byte().cpu().numpy()
-
     def picture(self, patch: Patch) -> Picture:
         """The photo as bytes, for graph builders."""
         return to_picture(patch, self.visible, float(self.white), self.typical.cpu().numpy())

@@ -12,7 +12,7 @@ import numpy as np
 
 from ...geo.patch import TURNS, UNKNOWN, Patch, turned
 from ..trainer import Example, JobSummary, Recipe, Trainer
-from . import cemanet, fast, plantvit
+from . import cemanet, plantvit
 from .base import SpectralPredictor
 
 # Windows visited in each schedule to try. Unseen stands tend to want the short one, and labels
@@ -25,8 +25,6 @@ _FEWEST_WINDOWS_PER_CLASS = 20
 _SPECTRAL_SHIFT = 0.15  # in standard deviations of each component
 _LIDAR_SHARE_OF_SHIFT = 0.2
 _SHARE_WITH_STRIP = 0.5
-# The later components are mostly noise, which fewer labelled pixels than this would overfit.
-_PIXELS_FOR_MORE_COMPONENTS = 5000
 
 
 class SpectralTrainer(Trainer):
@@ -79,14 +77,6 @@ class SpectralTrainer(Trainer):
         shift[self.predictor.network.components :] *= _LIDAR_SHARE_OF_SHIFT
         values += shift * valid
         return inputs, turned(example.target, turn).copy()
-
-
-class FastTrainer(SpectralTrainer):
-    predictor_type = fast.FastPredictor
-
-    def configure(self, summary: JobSummary) -> fast.Config:
-        components = 50 if summary.labelled_pixels >= _PIXELS_FOR_MORE_COMPONENTS else 30
-        return fast.Config(components=components, width=48)
 
 
 class CemaTrainer(SpectralTrainer):

@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ...geo.grid import Box
 from ...runtime.device import mixed_precision
 from ..layers.discriminant import DISCRIMINANT_STD, DISSIMILARITY_COMPONENTS, Discriminant, linear
 from ..layers.moments import Moments
@@ -21,7 +18,6 @@ from .refiner import Evidence
 from .trunk import DEEP, SHALLOW, TextureTrunk
 
 _CELLS_IN_CACHE = 12_000
-_SHRINKAGE = 0.003  # chosen on folds of Vust's training stands
 
 
 class Features(NamedTuple):
@@ -59,11 +55,6 @@ class TextureEvidence(nn.Module):
             shallow, deep = self.trunk(photo)
             return Features(weight, bands, shallow, deep, self.trunk(block_mean(photo, 2))[1])
 
-    def fit(self, statistics: Sequence[Sequence[np.ndarray]], classes: np.ndarray) -> None:
-        """From the `central_statistics` of each training window."""
-        for scale, values in zip(self.scales, zip(*statistics, strict=True), strict=True):
-            scale.fit(np.stack(values), classes, _SHRINKAGE)
-
     @torch.no_grad()
     def forward(self, features: Features) -> tuple[Evidence, Tensor]:
         """The class scores of every scale, and the widest one's reduced statistics."""
@@ -98,23 +89,3 @@ def _of_most_typical(layers: Tensor, typical: Tensor) -> Tensor:
     _, best = functional.max_pool2d(typical[:, None], 5, 1, 2, return_indices=True)
     chosen = best.flatten(2).expand(-1, layers.shape[1], -1)
     return layers.flatten(2).gather(2, chosen).reshape(layers.shape)
-
-
-def central_statistics(features: Features) -> list[Tensor]:
-    """What each discriminant reads at the centre of a window, in the order of `Evidence`."""
-
-    def centre(layers: Tensor, side: int) -> Tensor:
-        first = (layers.shape[-1] - side + 1) // 2
-        return layers[(..., *Box(0, 0, side, side).moved(first, first).slices)].mean(dim=(2, 3))
-
-    def mean(layers: Tensor, weight: Tensor, side: int) -> Tensor:
-        return masked_mean(layers, weight, partial(centre, side=side))
-
-    own, middle, coarse = features.moments()
-    local = torch.cat(middle.statistics(), dim=1)
-    # The narrow ones are fitted to a little more than they read, which steadies them.
-    return [
-        mean(own, features.weight, 2),
-        *(mean(local, middle.weight, side) for side in (2, 4, 10)),
-        *(torch.cat(coarse.pooled(partial(centre, side=n)).statistics(), dim=1) for n in (3, 5)),
-    ]

@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from torch.nn.utils import fuse_conv_bn_eval
 
 from ..layers.strips import in_strips
 
-WEIGHTS = "mobilenetv3_large_100.ra_in1k"
 STRIDE = 4
 SHALLOW, DEEP = 16 + 72, 120
 _OVERLAP = 32
@@ -74,40 +71,3 @@ class TextureTrunk(nn.Module):
             else:
                 hidden = reduce(wide)
         return torch.cat(taps, dim=1), self.last[1](self.last[0](hidden).relu_()).relu_()
-
-    @torch.no_grad()
-    def load_pretrained(self, folder: Path | None) -> None:
-        from ..layers.backbone import pretrained  # timm takes seconds to import
-
-        source = pretrained(WEIGHTS, folder).eval()
-        (first,), second, third = source.blocks[:3]
-        pairs = [
-            (source.conv_stem, source.bn1),
-            (first.conv_dw, first.bn1),
-            (first.conv_pw, first.bn2),
-        ]
-        for block in (*second, *third):
-            pairs += [
-                (block.conv_pw, block.bn1),
-                (block.conv_dw, block.bn2),
-                (block.conv_pwl, block.bn3),
-            ]
-        layers = [layer for layer in self.modules() if isinstance(layer, nn.Conv2d)]
-        for layer, pair in zip(layers, pairs, strict=False):
-            layer.load_state_dict(fuse_conv_bn_eval(*pair).state_dict())
-        layers[-3].weight *= _typical_gate(third[0])
-        self.mean.copy_(torch.tensor(source.pretrained_cfg["mean"])[:, None, None])
-        self.stem.weight /= torch.tensor(source.pretrained_cfg["std"])[:, None, None]
-
-
-def _typical_gate(block: Any) -> Tensor:
-    """Squeeze-excite averages over the whole input, which would make seams between tiles.
-
-    It becomes the constant that it gives for the average input that its batch norm describes.
-    """
-    normal = torch.distributions.Normal(0.0, 1.0).icdf(torch.linspace(0.005, 0.995, 100))
-    typical = (block.bn2.bias + block.bn2.weight * normal[:, None]).relu().mean(dim=0)
-    excite = block.se
-    return excite.gate(
-        excite.conv_expand(excite.act1(excite.conv_reduce(typical[None, :, None, None])))
-    )

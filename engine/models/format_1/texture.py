@@ -13,15 +13,14 @@ from ...geo.sensor import Sensor
 from ..layers.pooling import cell_weights, downsample
 from ..layers.scaling import Camera
 from ..network import Batch, Network, Scores, device_of
-from ..predictor import EmbeddingPredictor, Layout, core_of
+from ..predictor import Layout, Predictor, core_of
 from ..preprocessor import Inputs, Preprocessor, stack_patches
-from .evidence import Features, TextureEvidence, central_statistics
-from .refiner import Evidence, Refiner
+from .evidence import Features, TextureEvidence
+from .refiner import Refiner
 from .trunk import STRIDE
 
 # In cells: the widest window, a training window, a tile's margin, and the coarsest grid.
 WINDOW, SAMPLE, HALO, COARSE = 20, 28, 32, 4
-PHOTO_WHITE = 200  # of a cached photo, which leaves room for highlights
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,29 +47,13 @@ class TexturePreprocessor(Preprocessor):
         return {"photo": self.camera.photo(pixels, valid), "bands": bands, "cover": cover}
 
     def encode(self, windows: Sequence[Patch]) -> list[Inputs]:
-        return compact(self.to_batch(windows))
-
-    def forward(self, batch: Batch) -> Batch:
-        """Undo `compact`."""
-        return {
-            "photo": batch["photo"].movedim(-1, 1) / PHOTO_WHITE,
-            "bands": batch["bands"].movedim(-1, 1),
-            "cover": batch["cover"][:, None],
-        }
-
-
-def compact(batch: Batch) -> list[Inputs]:
-    """Each window with its photo as bytes and its channels last, as collages are made of them."""
-    stored = (batch["photo"] * PHOTO_WHITE).round().clamp(0, 255).byte()
-    photos, bands = (p.movedim(1, -1).contiguous().cpu().numpy() for p in (stored, batch["bands"]))
-    columns = zip(photos, bands, batch["cover"][:, 0].cpu().numpy(), strict=True)
-    return [dict(zip(("photo", "bands", "cover"), window, strict=True)) for window in columns]
+        arrays = {name: layers.cpu().numpy() for name, layers in self.to_batch(windows).items()}
+        return [{name: arrays[name][index] for name in arrays} for index in range(len(windows))]
 
 
 class TextureNetwork(Network):
     """A frozen trunk describes each cell once. At each scale, the mean and standard deviation of
-    its features go to a linear discriminant, fitted in closed form. Only the refiner is trained
-    by gradients, on collages. Every pooling has a fixed reach, so tiles leave no seams."""
+    its features go to a linear discriminant. A small network weighs the scales."""
 
     def __init__(self, channels: int, class_count: int) -> None:
         super().__init__()
@@ -88,7 +71,7 @@ class TextureNetwork(Network):
             return Scores(self.refiner(evidence, features.bands, features.weight), widest)
 
 
-class TexturePredictor(EmbeddingPredictor):
+class TexturePredictor(Predictor):
     config_type = Config
     title = "Fast (texture)"
     config: Config
@@ -120,15 +103,4 @@ class TexturePredictor(EmbeddingPredictor):
         return Scores(
             logits[..., *core.in_cells(self.layout.cell).slices],
             features[..., *core.in_cells(self.layout.step).slices],
-        )
-
-    @torch.no_grad()
-    def embed(self, windows: Sequence[Patch]) -> np.ndarray:
-        """The statistics of the scale that is nearest a typical stand's width."""
-        stand = self.config.stand
-        name = "twenty" if stand >= 12 else "twelve" if stand >= 6 else "six"
-        batches = map(self.preprocessor.to_batch, self.in_batches(windows))
-        statistics = (central_statistics(self.network.features(batch)) for batch in batches)
-        return (
-            torch.cat([scales[Evidence._fields.index(name)] for scales in statistics]).cpu().numpy()
         )

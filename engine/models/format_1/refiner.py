@@ -42,8 +42,6 @@ class _ClassMixer(nn.Module):
         self.around = nn.Conv2d(width, width, 3, padding=dilation, dilation=dilation, groups=width)
         self.own, self.rivals = nn.Linear(width, width), nn.Linear(width, width, bias=False)
         self.out = nn.Linear(width, width)
-        with torch.no_grad():
-            self.out.weight *= 0.3
 
     def forward(self, hidden: Tensor, has_data: Tensor) -> Tensor:
         """[n, classes, rows, columns, width] keeps its shape."""
@@ -87,7 +85,7 @@ class Refiner(nn.Module):
             scores = first[0] * first[1]
             for share, neighbour in others:
                 scores = scores.addcmul(share, neighbour)
-        return scores if self.training else scores + _inside_stands(evidence.twenty, weight)
+        return scores + _inside_stands(evidence.twenty, weight)
 
     def _prior_and_gate(self, evidence: Evidence, weight: Tensor) -> tuple[Tensor, Tensor]:
         coarse_weight, has_data = halved(weight), _has_data(weight)

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -15,11 +13,10 @@ from ...geo.sensor import FEW_BANDS, Sensor
 from ...runtime.device import mixed_precision
 from ..layers.strips import in_strips
 from ..network import Scores
-from ..predictor import EmbeddingPredictor, core_of
-from .base import SpectralNetwork, SpectralPredictor, convolution
+from ..predictor import core_of
+from ..spectral.base import SpectralNetwork, SpectralPredictor, convolution
 
 _BLOCKS, _KERNEL = 2, 5
-_EMBEDDED_SIDE = 3
 # These set only the speed on a CPU.
 _STRIP_PIXELS, _FEWEST_STRIP_ROWS = 32_000, 32
 
@@ -58,7 +55,7 @@ class FastNetwork(SpectralNetwork):
         return features, features.new_empty(len(features), 0)
 
 
-class FastPredictor(SpectralPredictor, EmbeddingPredictor):
+class FastPredictor(SpectralPredictor):
     config_type = Config
     network_type = FastNetwork
     title = "Fast (spectral)"
@@ -79,9 +76,3 @@ class FastPredictor(SpectralPredictor, EmbeddingPredictor):
                 overlap=self.layout.halo,
             )
         return Scores(*(part[..., *core.slices].float() for part in scores))
-
-    def embed(self, windows: Sequence[Patch]) -> np.ndarray:
-        """The mean components of the valid pixels around the centre."""
-        centres = [window.centre(_EMBEDDED_SIDE) for window in windows]
-        sums = self.preprocessor.to_tensor(centres).sum(dim=(2, 3))
-        return (sums[:, :-1] / sums[:, -1:]).cpu().numpy()

@@ -1,0 +1,111 @@
+"""What the classifiers read. None of it depends on a label, so it is computed once."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from ...runtime.device import mixed_precision
+from ..layers.moments import Moments
+from ..layers.pooling import block_mean, box_mean, cell_weights, halved, tent_mean
+from ..layers.strips import in_strips
+from ..network import Batch
+from .scales import STRIDES, WINDOWS, Config
+from .trunk import WIDTHS, Trunk
+
+_TENT_DILATIONS = (1, 2)  # in cells: with the cell itself, windows of 1, 3 and 7
+_LEAST_STD = 0.015  # about one grey level of a photo; it keeps the log of a flat area finite
+_STRIP_ROWS = 16  # of the first stage; sets only the speed
+
+
+class Features(NamedTuple):
+    """Layers [n, width, rows, columns] of the same ground, each list on grids of its own."""
+
+    # On the map's cells: the mean of each channel, and the log of some standard deviations.
+    local: list[Tensor]
+    trunk: list[Tensor]  # of each stage
+    contexts: list[Tensor]  # on blocks: means and standard deviations over each of WINDOWS
+
+    def at(self, places: Tensor) -> Features:
+        """Those of the first window at places [count, 2], in the shape [1, width, count, 1].
+
+        A place is x and y, from -1 to 1 between the window's edges.
+        """
+        grid = places[None, :, None]
+        sample = partial(
+            functional.grid_sample, grid=grid, padding_mode="border", align_corners=False
+        )
+        return Features(*([sample(layers) for layers in group] for group in self))
+
+    def select(self, chosen: Tensor) -> Features:
+        """Some of the places that `at` gave."""
+        return Features(*([layers[:, :, chosen] for layers in group] for group in self))
+
+    def to(self, device: torch.device | str) -> Features:
+        return Features(*([layers.to(device) for layers in group] for group in self))
+
+    @classmethod
+    def join(cls, parts: Sequence[Features]) -> Features:
+        groups = zip(*parts, strict=True)
+        return cls(*([torch.cat(same, dim=2) for same in zip(*g, strict=True)] for g in groups))
+
+
+def as_rows(parts: Sequence[Tensor]) -> Tensor:
+    """Features at places, side by side: [count, width]."""
+    return torch.cat(list(parts), dim=1)[0, :, :, 0].T
+
+
+class FeatureExtractor(nn.Module):
+    def __init__(self, config: Config, channels: int, textured: Sequence[int]) -> None:
+        super().__init__()
+        self.config, self.channels, self.textured = config, channels, list(textured)
+        self.trunk = Trunk(config.stages)
+        self.local_width = (1 + len(_TENT_DILATIONS)) * (channels + len(textured))
+        self.trunk_width = sum(WIDTHS[: config.stages])
+        self.context_width = 2 * (channels + WIDTHS[0] + WIDTHS[1])
+
+    def forward(self, batch: Batch) -> Features:
+        with mixed_precision(batch["photo"].device, on_cpu=True):
+            trunk = self.trunk(batch["photo"])
+        trunk = [stage.float() for stage in trunk]
+        channels, cover = batch["channels"], batch["cover"]
+        weighted = channels * cover
+        squares = weighted[:, self.textured] * channels[:, self.textured]
+        sums = torch.cat([cover, weighted, squares], dim=1)
+        sums = block_mean(sums, self.config.cell).contiguous(memory_format=torch.channels_last)
+        return Features(self._local(sums), trunk, self._contexts(sums, trunk))
+
+    def _local(self, sums: Tensor) -> list[Tensor]:
+        local = [self._statistics(sums)]
+        for dilation in _TENT_DILATIONS:
+            sums = tent_mean(sums, dilation)
+            local.append(self._statistics(sums))
+        return local
+
+    def _statistics(self, sums: Tensor) -> Tensor:
+        statistics = sums[:, 1:] / sums[:, :1].clamp(min=1e-6)
+        means, squares = statistics.tensor_split([self.channels], dim=1)
+        variances = squares.sub_(means[:, self.textured].square_()).clamp_(min=0)
+        variances.sqrt_().add_(_LEAST_STD).log_()
+        return statistics
+
+    def _contexts(self, sums: Tensor, trunk: Sequence[Tensor]) -> list[Tensor]:
+        if not self.config.contexts:
+            return []
+        sums = functional.avg_pool2d(sums[:, : 1 + self.channels], STRIDES[0] // self.config.cell)
+        cover = sums[:, :1]
+        layers = [cell_weights(cover), sums[:, 1:] / cover.clamp(min=1e-6), *trunk[:2]]
+        blocks = Moments(*in_strips(_block_moments, layers, _STRIP_ROWS))
+        windows = WINDOWS[: self.config.contexts]
+        pooled = (blocks.pooled(partial(box_mean, side=window.side)) for window in windows)
+        return [torch.cat(moments.statistics(), dim=1) for moments in pooled]
+
+
+def _block_moments(weight: Tensor, means: Tensor, shallow: Tensor, middle: Tensor) -> Moments:
+    own = torch.cat([shallow, means.contiguous(memory_format=torch.channels_last)], dim=1)
+    return Moments.of(own, weight).pooled(halved).beside(middle).pooled(halved)

@@ -1,0 +1,113 @@
+"""Fit small classifiers to rows of features, in a fraction of a second.
+
+Each takes values [count, width], their classes, and weights that sum to 1. The constants were
+chosen on seeds 0 to 2 of the densely labelled sites.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import torch
+from scipy.optimize import minimize
+from torch import Tensor, nn
+
+from ..layers.discriminant import STD_FLOOR
+from ..layers.scaling import Standardise
+
+_REGRESSION_PENALTY, _REGRESSION_STEPS = 0.03, 25
+_PERCEPTRON_PENALTY, _PERCEPTRON_STEPS = 0.002, 40
+_INPUT_NOISE = 0.3  # in standard deviations of the perceptron's whitened inputs
+_VARIANCE_FLOOR = 0.05  # of a standardised feature: whitening blows up no flatter direction
+
+
+def fit_regression(layer: nn.Linear, values: Tensor, classes: Tensor, weights: Tensor) -> None:
+    """Logistic regression, with a ridge penalty on the standardised features."""
+    # Whitening changes only how fast it converges, as the penalty is changed to match.
+    mean, whitening, gains = _whitening(values)
+    inputs = (values - mean) @ whitening
+
+    def loss(weight: Tensor, bias: Tensor) -> Tensor:
+        penalty = _REGRESSION_PENALTY / 2 * (weight * gains).square().sum()
+        return (
+            _cross_entropy(torch.addmm(bias[:, None], weight, inputs.T), classes, weights) + penalty
+        )
+
+    weight, bias = _minimise(loss, _zeros_like(layer), _REGRESSION_STEPS)
+    _set_after_whitening(layer, weight, bias, mean, whitening)
+
+
+def fit_perceptron(
+    hidden: nn.Linear,
+    output: nn.Linear,
+    values: Tensor,
+    classes: Tensor,
+    weights: Tensor,
+    rng: np.random.Generator,
+) -> None:
+    """One hidden layer. It can learn a class with several looks, such as sunlit and shaded."""
+
+    def normal(*shape: int) -> Tensor:
+        return torch.from_numpy(rng.standard_normal(shape, np.float32))
+
+    mean, whitening, _ = _whitening(values)
+    inputs = (values - mean) @ whitening + _INPUT_NOISE * normal(*values.shape)
+
+    def loss(first: Tensor, first_bias: Tensor, second: Tensor, second_bias: Tensor) -> Tensor:
+        units = torch.addmm(first_bias[:, None], first, inputs.T).relu()
+        logits = torch.addmm(second_bias[:, None], second, units)
+        penalty = _PERCEPTRON_PENALTY / 2 * (first.square().sum() + second.square().sum())
+        return _cross_entropy(logits, classes, weights) + penalty
+
+    first = normal(*hidden.weight.shape) / hidden.in_features**0.5
+    start = [first, torch.zeros(hidden.out_features), *_zeros_like(output)]
+    first, first_bias, second, second_bias = _minimise(loss, start, _PERCEPTRON_STEPS)
+    _set_after_whitening(hidden, first, first_bias, mean, whitening)
+    output.load_state_dict({"weight": second, "bias": second_bias})
+
+
+def _cross_entropy(logits: Tensor, classes: Tensor, weights: Tensor) -> Tensor:
+    """Of logits [classes, count]. In that order a CPU's softmax is several times faster."""
+    return -logits.log_softmax(dim=0).gather(0, classes[None])[0] @ weights
+
+
+def _zeros_like(layer: nn.Linear) -> list[Tensor]:
+    return [torch.zeros(layer.weight.shape), torch.zeros(layer.out_features)]
+
+
+def _whitening(values: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The mean, the matrix, and how much it stretches each axis of the standardised values."""
+    scale = Standardise(values.shape[1])
+    scale.fit(values.numpy(), floor=STD_FLOOR)
+    standard = scale(values)
+    variances, axes = torch.linalg.eigh((standard.T @ standard / len(values)).double())
+    gains = (variances.clamp(min=0) + _VARIANCE_FLOOR).rsqrt().float()
+    return scale.mean, scale.gain[:, None] * axes.float() * gains, gains
+
+
+def _set_after_whitening(
+    layer: nn.Linear, weight: Tensor, bias: Tensor, mean: Tensor, whitening: Tensor
+) -> None:
+    weight = weight @ whitening.T
+    layer.load_state_dict({"weight": weight, "bias": bias - weight @ mean})
+
+
+def _minimise(loss: Callable[..., Tensor], start: Sequence[Tensor], steps: int) -> list[Tensor]:
+    """By SciPy's L-BFGS, as torch's optimisers take longer to import than this takes to run."""
+
+    def unpacked(flat: Tensor) -> list[Tensor]:
+        parts = flat.split([tensor.numel() for tensor in start])
+        return [part.view_as(tensor) for part, tensor in zip(parts, start, strict=True)]
+
+    @torch.enable_grad()
+    def value_and_gradient(point: np.ndarray) -> tuple[float, np.ndarray]:
+        flat = torch.from_numpy(point).float().requires_grad_()
+        value = loss(*unpacked(flat))
+        return value.item(), torch.autograd.grad(value, flat)[0].double().numpy()
+
+    point = torch.cat([tensor.flatten() for tensor in start]).double().numpy()
+    best = minimize(
+        value_and_gradient, point, jac=True, method="L-BFGS-B", options={"maxiter": steps}
+    )
+    return unpacked(torch.from_numpy(best.x).float())

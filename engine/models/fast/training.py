@@ -1,0 +1,166 @@
+"""How the fast model learns: features are computed once, and each fit reads only those."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from scipy.spatial import KDTree
+from torch import Tensor
+
+from ...data.source import MarkedPatch, WindowSpec
+from ...geo.patch import TURNS, Patch, turned, turned_places
+from ..layers.discriminant import Discriminant
+from ..layers.weights import pretrained_weights
+from ..trainer import Fitting, JobSummary, Recipe, Trainer
+from .features import Features, as_rows
+from .model import FastPredictor
+from .scales import BLOCK, WEIGHTS, WINDOWS, Config, choose_scales, wide_enough
+from .solvers import fit_perceptron, fit_regression
+
+_FOLDS = 5
+_PLACES, _FEWEST_PLACES_PER_CLASS = 6000, 100  # more gained nothing
+_MARGIN = 64  # of the photo around a place. What lies further hardly changes its features.
+# A covariance is shrunk by this, divided by the windows that the labels could hold side by side.
+_SHRINKAGE, _SHRINKAGE_LIMITS = 3.0, (0.003, 0.5)
+_LOCAL_WINDOW = 7  # cells
+# Context judges classes with narrow labels only if it cuts the error on held-out labels to this.
+_CLEAR_GAIN = 0.5
+_NEGLIGIBLE_ERROR = 0.05
+_INNER_FOLDS = 3
+
+
+class Samples(NamedTuple):
+    """Features at places. They serve every fit."""
+
+    features: Features
+    classes: np.ndarray
+    labels: np.ndarray  # which label each place lies in
+    places: np.ndarray  # [count, 3]: image, row and column
+
+    def select(self, chosen: np.ndarray) -> Samples:
+        features = self.features.select(torch.from_numpy(chosen))
+        return Samples(features, self.classes[chosen], self.labels[chosen], self.places[chosen])
+
+    @classmethod
+    def join(cls, parts: Sequence[Samples]) -> Samples:
+        features, *columns = zip(*parts, strict=True)
+        return cls(Features.join(features), *map(np.concatenate, columns))
+
+
+class FastTrainer(Trainer):
+    predictor_type = FastPredictor
+    predictor: FastPredictor
+
+    def __init__(self, summary: JobSummary, class_count: int) -> None:
+        self.class_widths = np.array(summary.class_widths or class_count * [summary.label_width])
+        super().__init__(summary, class_count)
+
+    def configure(self, summary: JobSummary) -> Config:
+        return choose_scales(summary.sensor, self.class_widths.tolist())
+
+    def recipe(self, labelled_pixels: float) -> Recipe:
+        places = max(_PLACES, _FEWEST_PLACES_PER_CLASS * self.predictor.class_count)
+        return Recipe(fitting=Fitting.CACHED, folds=_FOLDS, windows=places)
+
+    def window_spec(self, recipe: Recipe) -> WindowSpec:
+        layout = self.predictor.layout
+        margin = min(layout.halo, _MARGIN * self.predictor.config.shrink)
+        return WindowSpec(side=2 * margin, cell=layout.cell, reach=layout.halo)
+
+    def load_pretrained(self, folder: Path | None) -> None:
+        with pretrained_weights(WEIGHTS, folder) as weights:
+            self.predictor.network.extractor.trunk.load_pretrained(weights)
+
+    @torch.no_grad()
+    def sample(self, marked: MarkedPatch, turn: int = 0) -> Samples:
+        """With `turn`, every other place is seen turned, as the trunk is not isotropic."""
+        predictor, (patch, rows, columns, *facts) = self.predictor, marked
+        patch = predictor.preprocessor.reduce_bands(patch)
+        patch = patch.crop(patch.box.snapped(predictor.layout.step))
+        cell = predictor.layout.cell
+        centres = (np.stack([columns, rows], axis=1) // cell + 0.5) * cell
+        places = 2 * centres / patch.valid.shape[::-1] - 1
+        views = np.arange(len(places)) % 2 * (turn % TURNS)
+        parts = []
+        for view in np.unique(views).tolist():
+            seen = Patch(turned(patch.pixels, view), turned(patch.valid, view))
+            features = predictor.network.extractor(predictor.preprocessor.to_batch([seen]))
+            own = torch.from_numpy(turned_places(places[views == view], view))
+            features = features.at(own.to(predictor.device, torch.float32)).to("cpu")
+            parts.append(Samples(features, *(fact[views == view] for fact in facts)))
+        return Samples.join(parts)
+
+    @torch.no_grad()
+    def fit(
+        self, labelled: Samples, site: Samples | None, pixels: float, rng: np.random.Generator
+    ) -> None:
+        """Replace all that the model knows of the classes. `pixels` is the labelled area."""
+        network, features = self.predictor.network, labelled.features
+        classes = torch.from_numpy(labelled.classes).long()
+        weights = 1 / (torch.bincount(classes)[classes] * self.predictor.class_count)
+        local = as_rows(features.local)
+        fit_regression(
+            network.regression, as_rows(features.local + features.trunk), classes, weights
+        )
+        fit_perceptron(network.hidden, network.output, local, classes, weights, rng)
+        network.judged.copy_(torch.from_numpy(self._classes_to_judge(labelled, pixels)))
+        for index, discriminant in enumerate(network.discriminants):
+            values = as_rows(network.statistics(features, index)).numpy()
+            discriminant.fit(values, labelled.classes, self._shrinkage(index, pixels))
+        network.log_shares.zero_()
+        if site is not None:
+            # One step of expectation maximisation. More steps wipe out rare classes.
+            logits = network.classify_places(site.features.to(self.predictor.device))
+            least = 1 / len(logits)  # the sample may have missed a rare class altogether
+            network.log_shares.copy_((logits.softmax(dim=1).mean(dim=0) + least).log())
+
+    @torch.no_grad()
+    def embedding(self, samples: Samples) -> Tensor:
+        """[count, width] in the space where unfamiliar ground is found."""
+        features = samples.features.to(self.predictor.device)
+        return as_rows([self.predictor.network.embedding(features)]).cpu()
+
+    def _window_pixels(self, index: int) -> int:
+        """The side in the image of what discriminant `index` reads."""
+        config = self.predictor.config
+        side = WINDOWS[index - 1].side * BLOCK if index else _LOCAL_WINDOW * config.cell
+        return side * config.shrink
+
+    def _shrinkage(self, index: int, pixels: float) -> float:
+        windows = pixels / self._window_pixels(index) ** 2
+        return float(np.clip(_SHRINKAGE / windows, *_SHRINKAGE_LIMITS))
+
+    def _classes_to_judge(self, labelled: Samples, pixels: float) -> np.ndarray:
+        """[contexts, classes]: those with wide labels, or all if validation clearly says so."""
+        config = self.predictor.config
+        widths = self.class_widths / config.shrink
+        judged = np.array([wide_enough(widths, window) for window in WINDOWS])[: config.contexts]
+        if not judged.all():
+            scales = range(config.contexts + 1)
+            errors = np.array([self._held_out_error(labelled, index, pixels) for index in scales])
+            to_beat = errors[: config.common_contexts + 1].min()
+            if to_beat > _NEGLIGIBLE_ERROR and errors.min() < _CLEAR_GAIN * to_beat:
+                judged[: errors.argmin()] = True
+        return judged
+
+    def _held_out_error(self, labelled: Samples, index: int, pixels: float) -> float:
+        """The mean error by class of one discriminant, where no two windows overlap."""
+        values = as_rows(self.predictor.network.statistics(labelled.features, index))
+        classes, side = labelled.classes, self._window_pixels(index)
+        places = labelled.places * (2 * side, 1, 1)  # no two images are near each other
+        by_class = np.unique(np.stack([classes, labelled.labels]), axis=1, return_inverse=True)[1]
+        right = np.zeros(len(classes))
+        for fold in range(_INNER_FOLDS):
+            held = by_class.ravel() % _INNER_FOLDS == fold
+            distances, _ = KDTree(places[held]).query(places, p=np.inf, distance_upper_bound=side)
+            apart = np.isinf(distances)
+            present, members = np.unique(classes[apart], return_inverse=True)
+            if held.any() and len(present) > 1:
+                discriminant = Discriminant(values.shape[1], len(present), components=0)
+                discriminant.fit(values[apart].numpy(), members, self._shrinkage(index, pixels))
+                right[held] = present[discriminant(values[held]).argmax(dim=1)] == classes[held]
+        return float(1 - np.mean(np.bincount(classes, right) / np.bincount(classes)))

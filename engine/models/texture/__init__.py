@@ -1,1 +1,0 @@
-"""The fast model for fine imagery."""
