@@ -23,7 +23,7 @@ from engine.models.registry import trainer_class
 from engine.models.trainer import Example, Trainer
 from engine.runtime.distributed import DistributedContext, distributed_context
 from engine.training.loop import TrainingLoop
-from tests.networks import DEFAULT_NETWORKS, batch_of, made_up_patch, untrained
+from tests.networks import GRADIENT_NETWORKS, batch_of, made_up_patch, untrained
 
 from .measure import measure
 
@@ -55,7 +55,7 @@ def single_precision() -> AbstractContextManager[object]:
 def our_steps(
     trainer: Trainer, examples: list[Example], context: DistributedContext, batch: int, steps: int
 ) -> None:
-    recipe = replace(trainer.recipe(1e4), epochs=1, epoch_size=0, batch_size=batch)
+    recipe = replace(trainer.recipe(1e4), epochs=1, batch_size=batch)
     repeated = list(islice(cycle(examples), batch * steps))
     TrainingLoop(trainer, recipe, repeated, context, 0).run("", "")
 
@@ -91,7 +91,7 @@ def mapping_rate(predictor: Predictor, cells: int, *, by_window: bool = False) -
 @main.command()
 @click.option("--device", default="auto")
 @click.option("--steps", default=400, help="Of our loop. The plain one runs a tenth as many.")
-@click.option("--model", "names", multiple=True, default=DEFAULT_NETWORKS)
+@click.option("--model", "names", multiple=True, default=GRADIENT_NETWORKS)
 def rates(device: str, steps: int, names: list[str]) -> None:
     """Each network's samples/s and Mpx/s, against plain single-precision loops."""
     with distributed_context(device) as context:
@@ -138,7 +138,7 @@ def rank(name: str, paper: bool, batch: int) -> None:
 
 
 @main.command()
-@click.option("--model", "names", multiple=True, default=DEFAULT_NETWORKS)
+@click.option("--model", "names", multiple=True, default=GRADIENT_NETWORKS)
 def ranks(names: list[str]) -> None:
     """Samples/s of the training loop on one and on two single-threaded CPU ranks."""
 

@@ -227,7 +227,7 @@ class TaskAlgorithm(CallunaAlgorithm):
             self.handover.close()
         summary = runner.named(result["summary"])
         feedback.pushInfo(summary)
-        figures = result.get("validation") or result
+        figures = {**result, **(result.get("validation") or {})}
         outputs = {key_of(parameter): str(path) for parameter, path in self.job.paths(OUTPUTS)}
         return {
             **outputs,

@@ -64,12 +64,12 @@ def trained(heath, cube, once):
 
 @pytest.fixture(scope="session")
 def rgb_model(trained):
-    return trained("fast-texture")[1]["model_file"]
+    return trained("fast")[1]["model_file"]
 
 
 @pytest.fixture(scope="session")
 def cube_model(trained):
-    return trained("fast-spectral")[1]["model_file"]
+    return trained("fast-cube")[1]["model_file"]
 
 
 @pytest.fixture(scope="session")

@@ -8,16 +8,18 @@ import torch
 from engine.geo.patch import Patch
 from engine.geo.sensor import Sensor
 from engine.models.batching import collate
-from engine.models.registry import NETWORKS, PAPER_SUFFIX, choose_network, trainer_class
+from engine.models.registry import choose_network, trainer_class
 from engine.models.trainer import JobSummary
 from engine.training.batches import targets_of
 
 CLASSES = 3
-DEFAULT_NETWORKS = [name for name in NETWORKS if not name.endswith(PAPER_SUFFIX)]
+GRADIENT_NETWORKS = ["cemanet", "plantvit", "plantgraphnet"]
+DEFAULT_NETWORKS = ["fast", "fast-cube", *GRADIENT_NETWORKS]  # the second is `fast` on a cube
+FORMAT_1_NETWORKS = ["fast-texture", "fast-spectral", *GRADIENT_NETWORKS]
 
 
 def reads_photos(name):
-    return name.startswith(("plantgraphnet", "fast-texture"))
+    return name.startswith("plantgraphnet") or name in ("fast", "fast-texture")
 
 
 def made_up_patch(sensor, side, label, rng):
@@ -42,7 +44,7 @@ def untrained(name, bands=None, lidar=1, count=12, device="cpu", **choices):
     bands = (3 if reads_photos(name) else 20) if bands is None else bands
     sensor = Sensor(bands, lidar, lidar_relative=(False,) * lidar, lidar_top=(9.0,) * lidar)
     summary = JobSummary(sensor, label_width=40, **choices)
-    trainer = trainer_class(choose_network(name, summary))(summary, CLASSES)
+    trainer = trainer_class(choose_network(name.removesuffix("-cube"), summary))(summary, CLASSES)
     predictor = trainer.predictor.to(device).eval()
     windows = [
         made_up_patch(sensor, predictor.layout.sample, at % CLASSES, rng) for at in range(count)

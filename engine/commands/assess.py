@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ..errors import CallunaError
 from ..evaluation.comparison import Comparison, compare_drawn, compare_raster
-from ..evaluation.metrics import HEADLINE, summarise, weakest_classes
+from ..evaluation.metrics import describe_headline, summarise, weakest_classes
 from ..evaluation.reference import NOTABLE_SEEN_SHARE
 from ..geo.labels.files import is_raster, read_drawn
 from ..geo.legend import Legend
@@ -30,7 +30,7 @@ def run(job: Assess) -> Result:
         )
     for note in result["notes"]:
         progress.warn(note)
-    shown = ", ".join(f"{title} {result[key]:.1%}" for key, title in HEADLINE.items())
+    shown = describe_headline(result)
     lines = [f"{shown}.", weakest_classes(result), result["basis"]]
     for area in result.get("areas", ()):
         interval = (

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from ..errors import listing
+from ..evaluation.metrics import describe_headline
 from ..models.card import read_card
 from ..reports.wording import describe_imagery
 from ..tasks.declare import Result
@@ -27,10 +28,8 @@ def run(job: Info) -> Result:
         lines.append("It holds the outlines of its labels. Copy a model to share leaves them out.")
     for part in ("validation", "test"):
         if figures := facts.get(part):
-            lines.append(
-                f"{part.capitalize()} ({facts['split']} split): {figures['overall_accuracy']:.1%} "
-                f"overall, {figures['macro_f1']:.1%} macro F1"
-            )
+            shown = describe_headline(figures, ("overall_accuracy", "macro_f1"))
+            lines.append(f"{part.capitalize()} ({facts['split']} split): {shown}")
     return {
         **card.to_dict(),
         "training": facts,

@@ -8,7 +8,7 @@ from typing import Any
 
 from ..data.chip_files import graph_kind
 from ..data.source import Source
-from ..evaluation.metrics import HEADLINE, weakest_classes
+from ..evaluation.metrics import describe_headline, weakest_classes
 from ..io.outputs import staging
 from ..models.card import Card
 from ..models.file import save_model
@@ -61,8 +61,13 @@ def _result(job: Train, card: Card) -> Result:
     for part in ("validation", "test"):
         if figures := facts.get(part):
             result[part] = figures
-            shown = ", ".join(f"{title} {figures[key]:.1%}" for key, title in HEADLINE.items())
-            lines.append(f"{part.capitalize()} ({job.split} split): {shown}.")
+            note = "" if figures["intervals"] else " Too few labels were held out for an interval."
+            shown = describe_headline(figures)
+            lines.append(f"{part.capitalize()} ({job.split} split): {shown}.{note}")
+    intervals = (facts["validation"] or {}).get("intervals") or {}
+    result["accuracy_low"], result["accuracy_high"] = intervals.get(
+        "overall_accuracy", (None, None)
+    )
     if facts["validation"]:
         lines.append(weakest_classes(facts["validation"]))
     if facts["not_validated"]:

@@ -83,7 +83,25 @@ def intervals(tally: Tally) -> dict[str, list[float]] | None:
     for _ in range(_RESAMPLES):
         times_drawn = np.bincount(rng.integers(count, size=count), minlength=count)
         draws.append(headline(*np.split(by_group @ times_drawn, len(amounts))))
-    return {key: np.percentile([d[key] for d in draws], [2.5, 97.5]).tolist() for key in HEADLINE}
+    # Resampling cannot show errors that so few groups may have missed. With this share of them
+    # right, all would be right once in forty times.
+    flawless_by_chance = 0.025 ** (1 / count)
+    bounds = {key: np.percentile([d[key] for d in draws], [2.5, 97.5]) for key in HEADLINE}
+    return {
+        key: [min(float(low), flawless_by_chance), float(high)]
+        for key, (low, high) in bounds.items()
+    }
+
+
+def describe_headline(figures: dict[str, Any], keys: Sequence[str] = tuple(HEADLINE)) -> str:
+    """Each figure, with its 95% interval where it has one."""
+    known = figures.get("intervals") or {}
+    parts = [
+        f"{HEADLINE[key]} {figures[key]:.1%}"
+        + (" ({:.1%} to {:.1%})".format(*known[key]) if key in known else "")
+        for key in keys
+    ]
+    return ", ".join(parts)
 
 
 def summarise(tally: Tally, names: Sequence[str]) -> dict[str, Any] | None:

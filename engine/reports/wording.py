@@ -40,8 +40,8 @@ def methods_paragraph(card: Card) -> str:
         f"We mapped {len(card.legend)} classes from {describe_imagery(sensor)}, using "
         f"{facts['title']} in Calluna {facts['calluna_version']} ({facts['recipe']} recipe, seed "
         f"{facts['seed']}){pretrained}.",
-        f"{fitted} drawn from {facts['labels']:,} labelled {kind}. Each map cell is {layout['cell']} "
-        f"pixel{'s' * (layout['cell'] > 1)} wide{cell}.",
+        f"{fitted} drawn from {facts['labels']:,} labelled {kind}.",
+        f"Each map cell is {layout['cell']} pixel{'s' * (layout['cell'] > 1)} wide{cell}.",
         facts["method"],
     ]
     if figures := facts["validation"]:

@@ -29,6 +29,8 @@ class Train(Task):
         "average_accuracy",
         "kappa",
         "macro_f1",
+        "accuracy_low",
+        "accuracy_high",
     )
     class_lists: ClassVar[tuple[str, ...]] = ("not_validated",)
 

@@ -68,8 +68,8 @@ class Fitter:
                 features = scores.features_at(index, rows, columns)
                 found[-1].append((features.cpu().numpy(), example.target[rows, columns]))
         cells = [item for items in self.context.join(found) for item in items]
-        features, classes = map(np.concatenate, zip(*cells, strict=True))
-        return DissimilarityIndex.of(torch.from_numpy(features), classes, rng)
+        rows, classes = map(np.concatenate, zip(*cells, strict=True))
+        return DissimilarityIndex.of(torch.from_numpy(rows), classes, rng)
 
 
 def _central_cells(target: np.ndarray) -> np.ndarray:

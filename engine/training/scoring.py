@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import singledispatch
@@ -17,7 +18,8 @@ from ..data.joined import JoinedSubset
 from ..data.layers import LayerSubset
 from ..data.source import Subset
 from ..evaluation.tally import Tally
-from ..geo.grid import divide_up
+from ..geo.grid import Box, divide_up
+from ..geo.labels.shapes import Labels
 from ..mapping.loop import score_tiles, tile_side
 from ..models.predictor import Predictor
 from ..runtime import progress
@@ -55,7 +57,7 @@ def _score_layer(
 ) -> tuple[Tally, Predictions]:
     labels, cell = subset.labels, predictor.layout.cell
     tally = Tally.empty(labels.classes, labels.origins, subset.class_count)
-    boxes = context.share(labels.boxes(tile_side(predictor)))
+    boxes = context.share(_cheapest_boxes(labels, predictor))
     # A polygon's pixels err together, so it is sampled by the root of its area. Otherwise one
     # large, odd stand would set the calibration of the whole map.
     roots = np.sqrt(shapely.area(labels.shapes))
@@ -75,6 +77,16 @@ def _score_layer(
         sampled.append(Predictions(logits.cpu(), features.cpu(), truth))
     tally = replace(tally, counts=np.sum(context.gather(tally.counts), axis=0))
     return tally, Predictions.join([part for parts in context.gather(sampled) for part in parts])
+
+
+def _cheapest_boxes(labels: Labels, predictor: Predictor) -> list[Box]:
+    """Scattered labels are best mapped one by one, and dense ones in tiles that share a halo."""
+    whole, halo = tile_side(predictor), predictor.layout.halo
+    sides = {tile_side(predictor, min(whole, max(whole // parts, 2 * halo))) for parts in (1, 4)}
+    return min(
+        (labels.boxes(side) for side in sorted(sides, reverse=True)),
+        key=lambda boxes: sum(math.prod(box.grown(halo).shape) for box in boxes),
+    )
 
 
 @score.register(ChipSubset)

@@ -107,8 +107,13 @@ class Mapper:
         inputs = (rasters, labels.id(), self._edits)
 
         def trained(results: Values) -> None:
-            share = results["OVERALL_ACCURACY"]
-            accuracy = f"{share:.0%} right on held-out labels. " if share else ""
+            share, low, high = (
+                results[key] for key in ("OVERALL_ACCURACY", "ACCURACY_LOW", "ACCURACY_HIGH")
+            )
+            interval = (
+                f"95% interval {low:.0%} to {high:.0%}" if high else "too few for an interval"
+            )
+            accuracy = f"{share:.0%} right on held-out labels ({interval}). " if share else ""
             if results["NOT_VALIDATED"]:
                 accuracy += f"Not validated: {results['NOT_VALIDATED']}. "
             self.report = Path(results["REPORT"])

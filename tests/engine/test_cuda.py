@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from networks import DEFAULT_NETWORKS, batch_of, made_up_patch, untrained, without_dropout
+from networks import GRADIENT_NETWORKS, batch_of, made_up_patch, untrained, without_dropout
 from support import mapped, sources
 
 from engine import api
@@ -14,7 +14,7 @@ from engine.runtime.distributed import DistributedContext
 from engine.training.loop import TrainingLoop
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
-CASES = [(name, False) for name in DEFAULT_NETWORKS] + [
+CASES = [(name, False) for name in GRADIENT_NETWORKS] + [
     (name, True) for name in ("plantgraphnet", "cemanet", "plantvit")
 ]
 
@@ -51,7 +51,7 @@ def test_a_step_and_a_tile_agree_with_the_cpu(name, paper):
 @pytest.mark.parametrize(("name", "paper"), CASES)
 def test_replayed_steps_from_worker_processes_learn_what_plain_ones_do(name, paper, monkeypatch):
     original, examples = untrained(name, count=33, device="cuda", paper=paper)
-    recipe = replace(original.recipe(1000), epochs=10, epoch_size=0, batch_size=8)
+    recipe = replace(original.recipe(1000), epochs=10, batch_size=8)
     curves = []
     monkeypatch.setattr("engine.training.batches._FORK_SECONDS", 1e-4)
     for plain in (False, True):

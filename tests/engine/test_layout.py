@@ -10,7 +10,7 @@ from importlib.util import resolve_name
 from pathlib import Path
 
 import pytest
-from networks import DEFAULT_NETWORKS, reads_photos
+from networks import FORMAT_1_NETWORKS, reads_photos
 
 ROOT = Path(__file__).parents[2]
 RELEASED = ROOT / "tests" / "released" / "format-1"
@@ -74,12 +74,15 @@ def test_the_plugin_needs_only_what_qgis_brings():
 
 
 @pytest.mark.slow
-def test_mapping_loads_no_training_code(tmp_path):
+def test_mapping_loads_no_training_code(trained, tmp_path):
     script = ["import sys", "from engine import api"]
-    for name in DEFAULT_NETWORKS:
+    for name in FORMAT_1_NETWORKS:
         inputs = "image='rgb.tif'" if reads_photos(name) else "image='cube.tif', lidar='height.tif'"
         out = str(tmp_path / f"{name}.tif")
         script.append(f"api.classify(model_file='{name}.calluna', {inputs}, out={out!r})")
+    scene, result = trained("fast")
+    paths = {"model_file": result["model_file"], "image": scene.image, "out": tmp_path / "new.tif"}
+    script.append(f"api.classify(**{ {name: str(path) for name, path in paths.items()} })")
     script.append("print(*sys.modules)")
     run = subprocess.run(
         [sys.executable, "-c", "\n".join(script)],
@@ -90,6 +93,7 @@ def test_mapping_loads_no_training_code(tmp_path):
         check=True,
     )
     loaded = [name.split(".") for name in run.stdout.split() if name.startswith("engine.")]
-    assert ["engine", "models", "texture", "model"] in loaded
-    training = {"training", "trainer", "data", "collage", "annotation", "evaluation"}
+    assert ["engine", "models", "format_1", "texture"] in loaded
+    assert ["engine", "models", "fast", "model"] in loaded
+    training = {"training", "trainer", "data", "solvers", "annotation", "evaluation"}
     assert [name for name in loaded if training & set(name) and name[1] != "tasks"] == []

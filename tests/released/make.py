@@ -43,7 +43,7 @@ def main():
             if network.endswith(PAPER_SUFFIX):  # too large to keep
                 continue
             scene, inputs = (
-                (heath, rgb) if network in ("plantgraphnet", "fast-texture") else (cube, spectral)
+                (heath, rgb) if network in ("plantgraphnet", "fast") else (cube, spectral)
             )
             options = (
                 {"backbone": "resnet18.a1_in1k", "epochs": 10}

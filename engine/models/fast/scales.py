@@ -20,7 +20,7 @@ WEIGHTS = "mobilenetv3_large_100.ra_in1k"
 STRIDES = (4, 8, 16)  # of the trunk's stages
 BLOCK = STRIDES[-1]  # the grid that context is pooled on
 _STAGE_REACHES = (16, 48, 96)  # how far a cell's scores see through each stage
-_CONTEXT_REACH = 128
+_CONTEXT_MARGIN = 64  # beyond its span: what its features see, and the interpolation
 
 _CELLS_ACROSS_LABEL = 4
 _WIDEST_CELL_METRES = 2.0  # so that wide labels do not cost a satellite image its resolution
@@ -34,13 +34,19 @@ class Window(NamedTuple):
 
     side: int
     cover: int  # a block is judged by the windows centred on this many blocks around it
+    weight: float  # of its log probabilities
 
     @property
     def span(self) -> int:
         return (self.side + self.cover - 1) * BLOCK
 
 
-WINDOWS = (Window(side=1, cover=3), Window(side=3, cover=3), Window(side=5, cover=5))
+WINDOWS = (
+    Window(side=1, cover=3, weight=0.15),
+    Window(side=3, cover=3, weight=0.15),
+    Window(side=5, cover=5, weight=0.15),
+    Window(side=7, cover=7, weight=0.5),  # only where it suits every class
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,7 +74,9 @@ class Config:
     def halo(self) -> int:
         smoothing = (2**self.passes - 1) * self.cell
         local = round_up(_STAGE_REACHES[self.stages - 1] + smoothing, BLOCK)
-        return max(local, _CONTEXT_REACH if self.contexts else 0)
+        if not self.contexts:
+            return local
+        return max(local, (WINDOWS[self.contexts - 1].span - BLOCK) // 2 + _CONTEXT_MARGIN)
 
 
 def wide_enough(widths: np.ndarray, window: Window) -> np.ndarray:
@@ -88,9 +96,11 @@ def choose_scales(sensor: Sensor, class_widths: Sequence[float]) -> Config:
     cell = max(size for size in (1, 2, 4) if size == 1 or size <= widest_cell)
     widths = widths / shrink
     suited = [np.count_nonzero(wide_enough(widths, window)) for window in WINDOWS]
+    common_contexts = sum(classes == len(widths) for classes in suited)
     # Validation may call for wider context than the labels suggest. On a cube its margin would
     # cost too much reading to keep that open.
-    contexts = sum(classes >= 2 for classes in suited) if sensor.is_cube else len(WINDOWS)
+    optional = sum(classes >= 2 or not sensor.is_cube for classes in suited[:-1])
+    contexts = max(optional, common_contexts)
     stages = sum(stride <= np.median(widths) for stride in STRIDES)
     smoothed_sides = [(2 * 2**turn + 1) * cell for turn in range(_MOST_PASSES)]
     return Config(
@@ -98,6 +108,6 @@ def choose_scales(sensor: Sensor, class_widths: Sequence[float]) -> Config:
         cell=cell,
         stages=max(int(stages), 2 if contexts else 1),
         contexts=int(contexts),
-        common_contexts=int(sum(classes == len(widths) for classes in suited)),
+        common_contexts=int(common_contexts),
         passes=int(sum(2 * side <= widths.min() for side in smoothed_sides)),
     )

@@ -17,9 +17,9 @@ from ..layers.discriminant import STD_FLOOR
 from ..layers.scaling import Standardise
 
 _REGRESSION_PENALTY, _REGRESSION_STEPS = 0.03, 25
-_PERCEPTRON_PENALTY, _PERCEPTRON_STEPS = 0.002, 40
-_INPUT_NOISE = 0.3  # in standard deviations of the perceptron's whitened inputs
-_VARIANCE_FLOOR = 0.05  # of a standardised feature: whitening blows up no flatter direction
+_PERCEPTRON_PENALTY, _PERCEPTRON_STEPS = 0.01, 30
+_INPUT_NOISE = 0.6  # in standard deviations of the perceptron's whitened inputs
+_VARIANCE_FLOOR = 0.3  # of a standardised feature: whitening blows up no flatter direction
 
 
 def fit_regression(layer: nn.Linear, values: Tensor, classes: Tensor, weights: Tensor) -> None:

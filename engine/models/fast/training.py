@@ -23,14 +23,13 @@ from .solvers import fit_perceptron, fit_regression
 
 _FOLDS = 5
 _PLACES, _FEWEST_PLACES_PER_CLASS = 6000, 100  # more gained nothing
-_MARGIN = 64  # of the photo around a place. What lies further hardly changes its features.
 # A covariance is shrunk by this, divided by the windows that the labels could hold side by side.
-_SHRINKAGE, _SHRINKAGE_LIMITS = 3.0, (0.003, 0.5)
+_SHRINKAGE, _SHRINKAGE_LIMITS = 3.0, (0.003, 0.1)
 _LOCAL_WINDOW = 7  # cells
 # Context judges classes with narrow labels only if it cuts the error on held-out labels to this.
 _CLEAR_GAIN = 0.5
 _NEGLIGIBLE_ERROR = 0.05
-_INNER_FOLDS = 3
+_INNER_FOLDS, _INNER_THINNING = 3, 4  # these bound the cost of that test
 
 
 class Samples(NamedTuple):
@@ -68,7 +67,8 @@ class FastTrainer(Trainer):
 
     def window_spec(self, recipe: Recipe) -> WindowSpec:
         layout = self.predictor.layout
-        margin = min(layout.halo, _MARGIN * self.predictor.config.shrink)
+        # What lies in the outer half of a halo hardly changes the features at a place.
+        margin = max(layout.halo // 2, layout.step)
         return WindowSpec(side=2 * margin, cell=layout.cell, reach=layout.halo)
 
     def load_pretrained(self, folder: Path | None) -> None:
@@ -140,11 +140,12 @@ class FastTrainer(Trainer):
         widths = self.class_widths / config.shrink
         judged = np.array([wide_enough(widths, window) for window in WINDOWS])[: config.contexts]
         if not judged.all():
-            scales = range(config.contexts + 1)
-            errors = np.array([self._held_out_error(labelled, index, pixels) for index in scales])
-            to_beat = errors[: config.common_contexts + 1].min()
-            if to_beat > _NEGLIGIBLE_ERROR and errors.min() < _CLEAR_GAIN * to_beat:
-                judged[: errors.argmin()] = True
+            some = labelled.select(np.arange(0, len(labelled.classes), _INNER_THINNING))
+            scales = range(config.common_contexts, config.contexts + 1)
+            errors = {index: self._held_out_error(some, index, pixels) for index in scales}
+            best, to_beat = min(errors, key=errors.__getitem__), errors[config.common_contexts]
+            if to_beat > _NEGLIGIBLE_ERROR and errors[best] < _CLEAR_GAIN * to_beat:
+                judged[:best] = True
         return judged
 
     def _held_out_error(self, labelled: Samples, index: int, pixels: float) -> float:
@@ -156,11 +157,12 @@ class FastTrainer(Trainer):
         right = np.zeros(len(classes))
         for fold in range(_INNER_FOLDS):
             held = by_class.ravel() % _INNER_FOLDS == fold
-            distances, _ = KDTree(places[held]).query(places, p=np.inf, distance_upper_bound=side)
+            tree = KDTree(np.unique(places[held], axis=0))
+            distances, _ = tree.query(places, p=np.inf, distance_upper_bound=side)
             apart = np.isinf(distances)
             present, members = np.unique(classes[apart], return_inverse=True)
             if held.any() and len(present) > 1:
                 discriminant = Discriminant(values.shape[1], len(present), components=0)
                 discriminant.fit(values[apart].numpy(), members, self._shrinkage(index, pixels))
                 right[held] = present[discriminant(values[held]).argmax(dim=1)] == classes[held]
-        return float(1 - np.mean(np.bincount(classes, right) / np.bincount(classes)))
+        return float(1 - np.mean(np.bincount(classes, right) / np.bincount(classes).clip(min=1)))

@@ -14,7 +14,7 @@ from ...errors import CallunaError
 
 
 def weights_file(name: str, repository: str | None, folder: Path | None) -> Path | None:
-    """The file in `folder` if one is given, and otherwise in the hub's local cache, if it has it."""
+    """The file in `folder` if one is given, and otherwise the one in the hub's local cache."""
     if folder is None:
         found = repository and huggingface_hub.try_to_load_from_cache(
             repository, "model.safetensors"

@@ -93,3 +93,10 @@ def test_intervals_hold_the_true_area_in_a_thousand_samples():
         ).shares
         held.append(np.abs(shares.value - np.bincount(truth) / len(truth)) <= shares.margin)
     assert np.mean(held, axis=0) == pytest.approx([0.95] * 4, abs=0.02)
+
+
+def test_a_few_flawless_labels_do_not_promise_a_flawless_map():
+    classes = np.arange(10) % 2
+    tally = Tally(100 * np.eye(3, dtype=int)[classes], classes, np.arange(10))
+    # The exact binomial interval of 10 out of 10.
+    assert intervals(tally)["overall_accuracy"] == pytest.approx([0.6915, 1], abs=1e-4)

@@ -13,7 +13,7 @@ from support import mapped, metres, read, sources, write_features, write_raster
 from engine import api
 from engine.errors import CallunaError
 from engine.geo.imagery.raster import Raster
-from engine.models.texture.model import TexturePredictor
+from engine.models.fast.model import FastPredictor
 
 
 def test_the_map_has_the_promised_format(heath, rgb_model, tmp_path):
@@ -50,7 +50,7 @@ def test_the_tile_size_leaves_no_seams(name, trained, tmp_path):
     assert (whole != tiled).mean() < 1e-4
 
 
-@pytest.mark.parametrize("name", ["plantgraphnet", "cemanet", "plantvit", "fast-spectral"])
+@pytest.mark.parametrize("name", ["plantgraphnet", "cemanet", "plantvit", "fast-cube"])
 def test_the_shared_route_agrees_with_the_window_by_window_one(name, trained, tmp_path):
     scene, result = trained(name)
     side = 50 if scene.lidar else 7
@@ -85,9 +85,9 @@ def test_empty_tiles_are_not_scored(heath, rgb_model, tmp_path, monkeypatch):
     valid = np.zeros((1200, 1200), bool)
     valid[:100, :100] = True
     image = write_raster(tmp_path / "sparse.tif", read(heath.image), heath.image, mask=valid)
-    scored, predict_tile = [], TexturePredictor.predict_tile
+    scored, predict_tile = [], FastPredictor.predict_tile
     monkeypatch.setattr(
-        TexturePredictor,
+        FastPredictor,
         "predict_tile",
         lambda self, patch: scored.append(1) or predict_tile(self, patch),
     )

@@ -14,12 +14,10 @@ from torch.testing import assert_close
 from engine.geo.sensor import Sensor
 from engine.graphs import Graph
 from engine.graphs.batching import collate_graphs
-from engine.models.layers.backbone import pretrained
 from engine.models.layers.discriminant import Discriminant
 from engine.models.plantgraphnet.graph_branch import GraphBranch
 from engine.models.spectral import cemanet, lightvit, plantvit
 from engine.models.spectral.spectrum import Spectrum
-from engine.models.texture.trunk import WEIGHTS, TextureTrunk
 
 CLOSE = {"atol": 2e-4, "rtol": 1e-4}
 
@@ -236,22 +234,6 @@ def test_the_discriminant_is_linear_discriminant_analysis():
         LinearDiscriminantAnalysis(solver="lsqr").fit(values, classes).predict_proba(values),
         atol=1e-3,
     )
-
-
-def test_the_folded_trunk_matches_mobilenet_before_its_first_gate():
-    trunk, source, photo = (
-        TextureTrunk(),
-        pretrained(WEIGHTS, None).eval(),
-        torch.rand(1, 3, 64, 64),
-    )
-    trunk.load_pretrained(None)
-    mean, std = (torch.tensor(source.pretrained_cfg[key])[:, None, None] for key in ("mean", "std"))
-    block = source.blocks[1][1]
-    hidden = source.blocks[1][0](
-        source.blocks[0](source.bn1(source.conv_stem((photo - mean) / std)))
-    )
-    wide = block.bn2(block.conv_dw(block.bn1(block.conv_pw(hidden))))
-    assert_close(trunk(photo)[0][:, 16:], wide, atol=2e-3, rtol=1e-3)
 
 
 def test_a_second_fit_of_the_spectrum_keeps_nothing_of_the_first():

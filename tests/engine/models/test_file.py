@@ -9,7 +9,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from networks import DEFAULT_NETWORKS, reads_photos, untrained
+from networks import FORMAT_1_NETWORKS, reads_photos, untrained
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 from support import mapped, sources
@@ -118,7 +118,7 @@ def test_cut_off_and_foreign_files_are_refused_and_never_run(cube_model, tmp_pat
     assert not (tmp_path / "ran").exists()
 
 
-@pytest.mark.parametrize("name", DEFAULT_NETWORKS)
+@pytest.mark.parametrize("name", FORMAT_1_NETWORKS)
 def test_models_of_format_1_still_give_their_maps(name, tmp_path):
 
     expected = json.loads((RELEASED / "format-1" / "maps.json").read_text())[name]

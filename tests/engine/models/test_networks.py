@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from networks import CLASSES, DEFAULT_NETWORKS, batch_of, made_up_patch, untrained
+from networks import CLASSES, GRADIENT_NETWORKS, batch_of, made_up_patch, untrained
 from safetensors.torch import save_file
 
 from engine.errors import CallunaError
@@ -17,9 +17,7 @@ from engine.training.loop import TrainingLoop, synchronise_batch_norm
 
 SMALL = {"backbone": "resnet18.a1_in1k"}
 VARIANTS = [
-    *((name, {}) for name in DEFAULT_NETWORKS),
-    ("fast-texture", {"bands": 5, "lidar": 0}),
-    ("fast-texture", {"bands": 1, "lidar": 0}),
+    *((name, {}) for name in GRADIENT_NETWORKS),
     ("plantgraphnet", {"paper": True, "window": 48, **SMALL}),
     ("plantgraphnet", {"paper": True, "window": 48, "without": ("image",)}),
     *(("plantgraphnet", {"without": (part,), **SMALL}) for part in ("graph", "image")),
@@ -95,17 +93,18 @@ def test_published_plantgraphnet_has_the_authors_size():
 
 
 @pytest.mark.parametrize(
-    ("sensor", "expected"),
+    ("sensor", "published"),
     [
-        (Sensor(3, pixel_size=(0.012, 0.012)), "fast-texture"),
-        (Sensor(5, 1, pixel_size=(0.1, 0.1)), "fast-texture"),
-        (Sensor(4, pixel_size=(10, 10)), "fast-spectral"),
-        (Sensor(240, pixel_size=(0.04, 0.04)), "fast-spectral"),
-        (Sensor(0, 1), "fast-spectral"),
+        (Sensor(3, pixel_size=(0.012, 0.012)), "plantgraphnet-paper"),
+        (Sensor(5, 1, pixel_size=(0.1, 0.1)), "plantgraphnet-paper"),
+        (Sensor(4, pixel_size=(10, 10)), "cemanet"),
+        (Sensor(240, pixel_size=(0.04, 0.04)), "cemanet"),
+        (Sensor(0, 1), "cemanet"),
     ],
 )
-def test_auto_goes_by_the_input(sensor, expected):
-    assert choose_network("auto", JobSummary(sensor, 100)) == expected
+def test_auto_is_the_fast_model_or_the_papers_for_that_input(sensor, published):
+    assert choose_network("auto", JobSummary(sensor, 100)) == "fast"
+    assert choose_network("auto", JobSummary(sensor, 100, paper=True)) == published
 
 
 def test_weights_come_from_a_folder_and_are_never_silently_random(tmp_path):

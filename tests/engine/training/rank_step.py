@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import torch
-from networks import DEFAULT_NETWORKS, untrained, without_dropout
+from networks import GRADIENT_NETWORKS, untrained, without_dropout
 from torch import nn
 
 from engine.graphs import Graph
@@ -36,7 +36,7 @@ def update(trainer, examples, context):
 
 with distributed_context("cpu") as context:
     errors = {}
-    cases = {name: (name, {}) for name in DEFAULT_NETWORKS}
+    cases = {name: (name, {}) for name in GRADIENT_NETWORKS}
     cases |= {f"{name} as published": (name, {"paper": True}) for name in ("cemanet", "plantvit")}
     cases["plantgraphnet as published"] = (
         "plantgraphnet",

@@ -42,11 +42,11 @@ def test_two_ranks_make_the_update_of_one_process_with_the_joined_batch():
     )
     assert run.returncode == 0, run.stderr[-3000:]
     errors = json.loads(run.stdout)
-    assert len(errors) == 9
+    assert len(errors) == 7
     assert all(error < 2e-3 for error in errors.values()), errors
 
 
-@pytest.mark.parametrize("name", ["fast-texture", "plantgraphnet", "cemanet", "plantvit"])
+@pytest.mark.parametrize("name", ["fast", "plantgraphnet", "cemanet", "plantvit"])
 def test_two_ranks_draw_the_same_map(name, trained, tmp_path):
     scene, result = trained(name)
     # Nine tiles, so one rank runs out first.

@@ -47,7 +47,7 @@ def train_cube(cube, folder, **options):
 def test_each_network_learns_the_synthetic_scene(name, trained, tmp_path):
     scene, result = trained(name)
     mapped(result["model_file"], tmp_path, **sources(scene))
-    assert result["model"] == name
+    assert result["model"] == name.removesuffix("-cube")
     assert result["refitted"]
     assert api.assess(map=tmp_path / "mapped.tif", reference=scene.reference)["macro_f1"] > 0.95
 
@@ -65,7 +65,7 @@ def test_the_fast_model_serves_a_10_cm_multispectral_camera_with_a_height_layer(
     }
     result = api.train(**inputs, labels=heath.labels, epochs=3, out=tmp_path / "m.calluna")
     mapped(result["model_file"], tmp_path, **inputs)
-    assert result["model"] == "fast-texture"
+    assert result["model"] == "fast"
     assert api.assess(map=tmp_path / "mapped.tif", reference=heath.reference)["macro_f1"] > 0.9
 
 
@@ -175,7 +175,7 @@ def test_a_fault_in_training_keeps_the_earlier_model(step, cause, cube, tmp_path
     (tmp_path / "m.calluna").write_bytes(b"earlier")
     monkeypatch.setattr(TrainingLoop, "step", step)
     with pytest.raises(CallunaError, match=cause):
-        train_cube(cube, tmp_path)
+        train_cube(cube, tmp_path, model="cemanet")
     assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == {
         "m.calluna": b"earlier"
     }

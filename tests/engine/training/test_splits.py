@@ -8,11 +8,10 @@ from hypothesis import strategies as st
 from scipy import ndimage
 
 from engine.data import sampling
-from engine.data.splits import as_cells, split_groups, split_items, split_spatially
+from engine.data.source import SplitPlan, WindowSpec
+from engine.data.splits import as_cells, further_folds, split_groups, split_items, split_spatially
 from engine.geo.grid import Box
 from engine.geo.labels.shapes import Labels, without_conflicts
-from engine.models.predictor import Layout
-from engine.models.trainer import Recipe
 
 SITE = Box(0, 0, 300, 300)
 
@@ -36,9 +35,7 @@ def random_labels(rng):
 def test_no_training_window_touches_a_validation_window(seed, window, views):
     rng = np.random.default_rng(seed)
     labels = random_labels(rng)
-    layout = Layout(window=window, cell=1, halo=window // 2, step=1, tile=64, sample=window)
-    recipe = Recipe(epochs=1, batch_size=1, learning_rate=1, windows=1, views=views)
-    gap = recipe.window_spec(layout).gap
+    gap = WindowSpec(side=window, cell=1, reach=window // 2 + 1, views=views).gap
     training, validation = split_spatially(labels, 3, 0.2, gap, rng)
     centres = training.paint(SITE) >= 0
     rows, columns, _ = sampling.scatter(training, np.full(3, 200), rng)
@@ -113,3 +110,20 @@ def test_thousands_of_labels_are_held_out_in_blocks_clear_of_training():
     assert validation.areas(3) / labels.areas(3) == pytest.approx([0.2] * 3, abs=0.03)
     assert (training.areas(3) / labels.areas(3) > 0.6).all()
     assert not training.tree.query(validation.shapes, "dwithin", 29.9).size
+
+
+@given(st.integers(0, 10**6), st.sampled_from([5, 40, 400]))
+def test_every_class_with_two_separate_labels_is_validated(seed, gap):
+    rng = np.random.default_rng(seed)
+    corners = rng.permutation(np.argwhere(np.ones((6, 6))))[:9] * 20
+    shapes = shapely.box(*corners.T, *(corners + rng.integers(2, 12, corners.shape)).T)
+    labels = labels_of(shapes, [0, 0, 0, 0, 1, 1, 2, 2, 3])
+    plan = SplitPlan(kind="spatial", train_share=0.8, folds=5)
+    first = split_spatially(labels, 4, 0.2, gap, rng)[1]
+    folds = further_folds(labels, first, 4, plan, gap, rng)
+    held = [first, *(fold.validation for fold in folds)]
+    assert {0, 1, 2} <= {k for part in held for k in part.classes}
+    origins = np.concatenate([np.unique(part.origins) for part in held])
+    assert len(origins) == len(set(origins))
+    for training, validation, own_gap in folds:
+        assert shapely.distance(training.shapes[:, None], validation.shapes).min() >= own_gap - 1e-6
