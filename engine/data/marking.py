@@ -18,7 +18,7 @@ _VALUES_PER_READING = 12_000_000
 _WIDEST_READING = 1024
 _WINDOWS_ACROSS_READING = 4
 _SITE_PLACES, _SITE_PAIRS = 4000, 6000
-_MOST_SITE_SQUARES, _FEWEST_SITE_SQUARES, _SITE_VALUES = 100, 16, 60_000_000
+_MOST_SITE_SQUARES, _FEWEST_SITE_SQUARES, _SITE_VALUES = 250, 16, 60_000_000
 
 _GOLDEN_RATIO = (1 + 5**0.5) / 2
 
@@ -65,6 +65,7 @@ def adjacent_pairs(
 def sample_site(stack: Stack, image: int, window: int, rng: np.random.Generator) -> SiteSample:
     """Visit squares in an order that spreads them evenly, until enough data has been seen."""
     side = max(window // 2, 32)
+    window = min(window, side)  # shares are steadier with more squares than with wider margins
     affordable = _SITE_VALUES // (stack.channels * (side + window) ** 2)
     down, across = stack.grid.box.in_cells(side).shape
     wanted = min(int(np.clip(affordable, _FEWEST_SITE_SQUARES, _MOST_SITE_SQUARES)), down * across)

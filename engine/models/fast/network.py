@@ -23,7 +23,7 @@ from .scales import BLOCK, WINDOWS, Config
 
 HIDDEN_UNITS = 48
 # The weight of each classifier's log probabilities.
-_TRUNK_WEIGHT, _PERCEPTRON_WEIGHT, _DISCRIMINANT_WEIGHT = 0.35, 0.3, 0.2
+_TRUNK_WEIGHT, _PERCEPTRON_WEIGHT, _DISCRIMINANT_WEIGHT = 0.3, 0.25, 0.18
 _LEAST_LOG_PROBABILITY = -20  # of the local discriminant, which is far too sure of itself
 _LEAST_CONTEXT_PROBABILITY = 0.002  # so that a distinct small patch can outvote its surroundings
 # A window's likelihood falls with its distance from a class as Student's t does.
@@ -134,7 +134,7 @@ class FastNetwork(Network):
 
     def _with_context(self, logits: Tensor, likelihoods: Tensor, index: int) -> Tensor:
         shares = likelihoods / likelihoods.sum(dim=1, keepdim=True).clamp(min=1e-30)
-        votes = WINDOWS[index].weight * (shares + _LEAST_CONTEXT_PROBABILITY).log()
+        votes = self.config.context_weight * (shares + _LEAST_CONTEXT_PROBABILITY).log()
         votes = resized(votes, logits)
         judged = self.judged[index]
         if judged.all():

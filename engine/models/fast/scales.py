@@ -22,11 +22,13 @@ BLOCK = STRIDES[-1]  # the grid that context is pooled on
 _STAGE_REACHES = (16, 48, 96)  # how far a cell's scores see through each stage
 _CONTEXT_MARGIN = 64  # beyond its span: what its features see, and the interpolation
 
-_CELLS_ACROSS_LABEL = 4
+_CELLS_ACROSS_LABEL = 3
 _WIDEST_CELL_METRES = 2.0  # so that wide labels do not cost a satellite image its resolution
 _LABEL_WIDTH_TO_SHRINK = 96  # narrower labels lose accuracy at half size
 _SPAN_PER_LABEL_WIDTH = 4  # a context may judge a class whose labels are a quarter of its span
 _MOST_PASSES = 3
+# Context counts for more as the narrowest labels widen from the first width to the second.
+_WEIGHTED_WIDTHS, _CONTEXT_WEIGHTS = (30, 75), (0.12, 0.3)
 
 
 class Window(NamedTuple):
@@ -34,7 +36,6 @@ class Window(NamedTuple):
 
     side: int
     cover: int  # a block is judged by the windows centred on this many blocks around it
-    weight: float  # of its log probabilities
 
     @property
     def span(self) -> int:
@@ -42,10 +43,10 @@ class Window(NamedTuple):
 
 
 WINDOWS = (
-    Window(side=1, cover=3, weight=0.15),
-    Window(side=3, cover=3, weight=0.15),
-    Window(side=5, cover=5, weight=0.15),
-    Window(side=7, cover=7, weight=0.5),  # only where it suits every class
+    Window(side=1, cover=3),
+    Window(side=3, cover=3),
+    Window(side=5, cover=5),
+    Window(side=7, cover=7),  # only where it suits every class
 )
 
 
@@ -57,6 +58,7 @@ class Config:
     stages: int  # of the trunk
     contexts: int  # how many of WINDOWS are computed
     common_contexts: int  # how many of those suit the labels of every class
+    context_weight: float  # of the log probabilities of each
     passes: int  # of smoothing, each twice as wide as the last
 
     def __post_init__(self) -> None:
@@ -66,6 +68,7 @@ class Config:
             and self.cell in (1, 2, 4)
             and fewest_stages <= self.stages <= len(STRIDES)
             and self.common_contexts <= self.contexts <= len(WINDOWS)
+            and 0 <= self.context_weight <= 1
             and self.passes <= _MOST_PASSES
         ):
             raise ValueError("it declares a size out of range")
@@ -109,5 +112,6 @@ def choose_scales(sensor: Sensor, class_widths: Sequence[float]) -> Config:
         stages=max(int(stages), 2 if contexts else 1),
         contexts=int(contexts),
         common_contexts=int(common_contexts),
+        context_weight=float(np.interp(widths.min(), _WEIGHTED_WIDTHS, _CONTEXT_WEIGHTS)),
         passes=int(sum(2 * side <= widths.min() for side in smoothed_sides)),
     )

@@ -115,8 +115,17 @@ class FastTrainer(Trainer):
         if site is not None:
             # One step of expectation maximisation. More steps wipe out rare classes.
             logits = network.classify_places(site.features.to(self.predictor.device))
-            least = 1 / len(logits)  # the sample may have missed a rare class altogether
-            network.log_shares.copy_((logits.softmax(dim=1).mean(dim=0) + least).log())
+            shares = logits.softmax(dim=1).mean(dim=0) + self._share_of_one_stand(site).to(logits)
+            network.log_shares.copy_(shares.log())
+
+    def _share_of_one_stand(self, site: Samples) -> Tensor:
+        """What one more stand of each class would add to the sample, which may have missed it."""
+        images, rows, columns = site.places.T
+        counts = [
+            np.unique([images, rows // width, columns // width], axis=1).shape[1]
+            for width in self.class_widths.clip(min=1)
+        ]
+        return 1 / torch.tensor(counts)
 
     @torch.no_grad()
     def embedding(self, samples: Samples) -> Tensor:

@@ -143,7 +143,7 @@ def test_the_narrowest_labels_set_the_cell_and_the_smoothing(sensor, widths, cel
 @given(st.integers(0, 300), st.lists(st.floats(0.1, 5000), min_size=2, max_size=9))
 def test_any_labels_get_scales_that_a_model_file_may_hold(bands, widths):
     config = choose_scales(Sensor(bands, 1), widths)
-    assert config.cell * config.shrink <= max(1, min(widths) / 4)
+    assert config.cell * config.shrink <= max(1, min(widths) / 3)
     assert config.halo % 16 == 0
 
 
