@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import io
 import json
 import os
@@ -19,6 +21,7 @@ from .tasks import TASKS, Kind, Parameter, Task
 from .tasks.declare import INPUTS, OUTPUTS
 
 CANCELLED = 130
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
 def _to_click(parameter: Parameter) -> click.Parameter:
@@ -114,6 +117,9 @@ def _configure_libraries() -> None:
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")  # or NumPy's threads spin beside torch's
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # huge pages: large tensors fault in faster
     os.environ.setdefault("PYTORCH_ENABLE_MPS_FALLBACK", "1")
+    # The libraries' objects live to the end, and searching them for garbage takes about a second.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
 
 
 main = click.Group(

@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from ...runtime.device import mixed_precision
 from ..layers.moments import Moments
-from ..layers.pooling import block_mean, box_mean, cell_weights, halved, tent_mean
+from ..layers.pooling import block_mean, cell_weights, halved, tent_mean
 from ..layers.strips import in_strips
 from ..network import Batch
 from .scales import STRIDES, WINDOWS, Config
@@ -20,7 +20,8 @@ from .trunk import WIDTHS, Trunk
 
 _TENT_DILATIONS = (1, 2)  # in cells: with the cell itself, windows of 1, 3 and 7
 _LEAST_STD = 0.015  # about one grey level of a photo; it keeps the log of a flat area finite
-_STRIP_ROWS = 16  # of the first stage; sets only the speed
+# These set only the speed: rows of the map, and of the first stage.
+_STRIP_CELLS, _STRIP_ROWS = 48, 16
 
 
 class Features(NamedTuple):
@@ -69,23 +70,26 @@ class FeatureExtractor(nn.Module):
         self.trunk_width = sum(WIDTHS[: config.stages])
         self.context_width = 2 * (channels + WIDTHS[0] + WIDTHS[1])
 
-    def forward(self, batch: Batch) -> Features:
+    def forward(self, batch: Batch, *, with_contexts: bool = True) -> Features:
         with mixed_precision(batch["photo"].device, on_cpu=True):
             trunk = self.trunk(batch["photo"])
         trunk = [stage.float() for stage in trunk]
-        channels, cover = batch["channels"], batch["cover"]
+        channels, cover, cell = batch["channels"], batch["cover"], self.config.cell
+        sums, *local = in_strips(
+            self._local, [channels, cover], _STRIP_CELLS * cell, sum(_TENT_DILATIONS) * cell
+        )
+        return Features(local, trunk, self._contexts(sums, trunk) if with_contexts else [])
+
+    def _local(self, channels: Tensor, cover: Tensor) -> list[Tensor]:
+        """Each cell's cover and sums of the channels, and then the statistics of each window."""
         weighted = channels * cover
         squares = weighted[:, self.textured] * channels[:, self.textured]
-        sums = torch.cat([cover, weighted, squares], dim=1)
-        sums = block_mean(sums, self.config.cell).contiguous(memory_format=torch.channels_last)
-        return Features(self._local(sums), trunk, self._contexts(sums, trunk))
-
-    def _local(self, sums: Tensor) -> list[Tensor]:
-        local = [self._statistics(sums)]
+        sums = block_mean(torch.cat([cover, weighted, squares], dim=1), self.config.cell)
+        found = [sums[:, : 1 + self.channels * bool(self.config.contexts)], self._statistics(sums)]
         for dilation in _TENT_DILATIONS:
             sums = tent_mean(sums, dilation)
-            local.append(self._statistics(sums))
-        return local
+            found.append(self._statistics(sums))
+        return found
 
     def _statistics(self, sums: Tensor) -> Tensor:
         statistics = sums[:, 1:] / sums[:, :1].clamp(min=1e-6)
@@ -97,13 +101,22 @@ class FeatureExtractor(nn.Module):
     def _contexts(self, sums: Tensor, trunk: Sequence[Tensor]) -> list[Tensor]:
         if not self.config.contexts:
             return []
-        sums = functional.avg_pool2d(sums[:, : 1 + self.channels], STRIDES[0] // self.config.cell)
+        sums = block_mean(sums, STRIDES[0] // self.config.cell)
         cover = sums[:, :1]
         layers = [cell_weights(cover), sums[:, 1:] / cover.clamp(min=1e-6), *trunk[:2]]
         blocks = Moments(*in_strips(_block_moments, layers, _STRIP_ROWS))
         windows = WINDOWS[: self.config.contexts]
-        pooled = (blocks.pooled(partial(box_mean, side=window.side)) for window in windows)
+        pooled = (blocks.pooled(partial(_window_sum, side=window.side)) for window in windows)
         return [torch.cat(moments.statistics(), dim=1) for moments in pooled]
+
+
+def _window_sum(layers: Tensor, side: int) -> Tensor:
+    """As `box_sum`, but along one axis at a time, which is faster for wide windows."""
+    if side == 1:
+        return layers
+    width = layers.shape[1]
+    down = functional.conv2d(layers, layers.new_ones(width, 1, side, 1), None, 1, "same", 1, width)
+    return functional.conv2d(down, layers.new_ones(width, 1, 1, side), None, 1, "same", 1, width)
 
 
 def _block_moments(weight: Tensor, means: Tensor, shallow: Tensor, middle: Tensor) -> Moments:

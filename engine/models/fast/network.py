@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ..layers.discriminant import DISSIMILARITY_COMPONENTS, Discriminant, linear
+from ..layers.discriminant import DISSIMILARITY_COMPONENTS, Discriminant
 from ..layers.pooling import block_mean, box_mean, resized
 from ..layers.smoothing import smooth_along_colour
 from ..layers.strips import in_strips
@@ -28,7 +28,7 @@ _LEAST_LOG_PROBABILITY = -20  # of the local discriminant, which is far too sure
 _LEAST_CONTEXT_PROBABILITY = 0.002  # so that a distinct small patch can outvote its surroundings
 # A window's likelihood falls with its distance from a class as Student's t does.
 _TAIL_SCALE, _TAIL_POWER = 20, 10
-_VALUES_IN_CACHE = 1_000_000  # sets only the speed
+_VALUES_IN_CACHE = 500_000  # sets only the speed
 
 
 class FastNetwork(Network):
@@ -65,7 +65,8 @@ class FastNetwork(Network):
     def forward(self, batch: Batch) -> Scores:
         # Half precision would lose the variances, which are differences of large sums.
         with torch.autocast(batch["photo"].device.type, enabled=False):
-            return self.classify(self.extractor(batch), batch["cover"])
+            features = self.extractor(batch, with_contexts=bool(self._contexts_in_use()))
+            return self.classify(features, batch["cover"])
 
     def classify(self, features: Features, cover: Tensor) -> Scores:
         """`cover` is each photo pixel's share of valid data."""
@@ -111,11 +112,15 @@ class FastNetwork(Network):
         bias = [_TRUNK_WEIGHT * self.regression.bias, discriminant.bias, self.hidden.bias]
 
         def from_bands(*local: Tensor) -> Sequence[Tensor]:
-            outputs = linear(local, weight, torch.cat(bias)).movedim(1, -1)
-            regressed, scores, hidden = outputs.split([classes, classes, HIDDEN_UNITS], dim=-1)
-            behind = (scores - scores.amax(dim=-1, keepdim=True)).clamp_(min=_LEAST_LOG_PROBABILITY)
-            logits = regressed.add(self.output(hidden.relu()), alpha=_PERCEPTRON_WEIGHT)
-            return [logits.add_(behind, alpha=_DISCRIMINANT_WEIGHT).movedim(-1, 1)]
+            inputs = torch.cat(local, dim=1)
+            outputs = (weight @ inputs.flatten(2)).add_(torch.cat(bias)[:, None])
+            regressed, scores, hidden = outputs.split([classes, classes, HIDDEN_UNITS], dim=1)
+            behind = scores.sub_(scores.amax(dim=1, keepdim=True)).clamp_(
+                min=_LEAST_LOG_PROBABILITY
+            )
+            perceived = (self.output.weight @ hidden.relu_()).add_(self.output.bias[:, None])
+            logits = regressed.add(perceived, alpha=_PERCEPTRON_WEIGHT)
+            return [logits.add_(behind, alpha=_DISCRIMINANT_WEIGHT).unflatten(2, inputs.shape[2:])]
 
         rows = max(1, _VALUES_IN_CACHE // (len(weight) * features.local[0].shape[-1]))
         (logits,) = in_strips(from_bands, features.local, rows)

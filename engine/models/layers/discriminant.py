@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import reduce
 
 import numpy as np
 import torch
@@ -111,5 +112,8 @@ class Discriminant(nn.Module):
 def linear(parts: Sequence[Tensor], weight: Tensor, bias: Tensor) -> Tensor:
     """A linear map of axis 1 of the joined parts. Joining them would take longer than the rest."""
     weights = weight.split([part.shape[1] for part in parts], dim=1)
+    if parts[0].ndim == 4 and parts[0].is_contiguous():  # planes, rather than channels last
+        planes = (own @ part.flatten(2) for part, own in zip(parts, weights, strict=True))
+        return reduce(Tensor.add_, planes).add_(bias[:, None]).unflatten(2, parts[0].shape[2:])
     products = (part.movedim(1, -1) @ own.T for part, own in zip(parts, weights, strict=True))
     return sum(products, bias).movedim(-1, 1)

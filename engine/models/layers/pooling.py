@@ -30,9 +30,13 @@ def box_mean(layers: Tensor, side: int) -> Tensor:
 
 def tent_mean(layers: Tensor, dilation: int) -> Tensor:
     """The mean of 3 x 3 cells that lie `dilation` apart, weighted 1, 2, 1 along each axis."""
-    tent = layers.new_tensor([0.25, 0.5, 0.25])
-    kernel = tent.outer(tent).expand(layers.shape[1], 1, 3, 3)
-    return functional.conv2d(layers, kernel, None, 1, dilation, dilation, layers.shape[1])
+    padded = functional.pad(layers, (dilation,) * 4)
+    for axis in (2, 3):
+        before, own, after = (
+            padded.narrow(axis, n * dilation, layers.shape[axis]) for n in range(3)
+        )
+        padded = torch.add(before, own, alpha=2).add_(after)
+    return padded.div_(16)
 
 
 def resized(layers: Tensor, like: Tensor) -> Tensor:

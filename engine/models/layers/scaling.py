@@ -74,7 +74,7 @@ class Camera(nn.Module):
         colours = (
             pixels if self.visible == list(range(pixels.shape[1])) else pixels[:, self.visible]
         )
-        if pixels.is_floating_point():
+        if pixels.is_floating_point() and not colours.sum().isfinite():
             valid = valid & colours.isfinite()
         colours = colours / self.white
         return colours if valid.all() else torch.where(valid, colours, self.typical[:, None, None])
