@@ -179,9 +179,9 @@ class LayerSource(Source):
     def split(self, plan: SplitPlan, windows: WindowSpec, rng: np.random.Generator) -> Split:
         if plan.kind == "random":
             return self._split_randomly(windows.cell, plan.train_share, rng)
-        labels, gap, train_share = self.labels, windows.gap, plan.train_share
-        training, validation = splits.split_spatially(
-            labels, len(self.legend), 1 - train_share, gap, rng
+        labels = self.labels
+        training, validation, gap = splits.first_fold(
+            labels, len(self.legend), plan, windows.gap, rng
         )
         pairs = training.tree.query(labels.shapes, "intersects")
         rest = labels.reshaped(subtract(labels.shapes, training.shapes, pairs))
@@ -189,7 +189,12 @@ class LayerSource(Source):
         folds = [(self.subset(fold.training), self.subset(fold.validation)) for fold in further]
         method = (
             f"Whole polygons, or blocks of them, were held out at least {self._distance(gap)} from "
-            "any training label, so that no training window touches a validation window."
+            "any training label"
+        ) + (
+            ", so that no training window touches a validation window."
+            if gap == windows.gap
+            else ". The labels leave no room for a gap that keeps all windows apart, so the "
+            "figures may be optimistic."
         )
         if folds:
             method += (

@@ -139,6 +139,18 @@ class Fold(NamedTuple):
     gap: int
 
 
+def first_fold(
+    labels: Labels, class_count: int, plan: SplitPlan, gap: int, rng: np.random.Generator
+) -> Fold:
+    """For cross-validation, the gap is halved until the site has room to validate most classes."""
+    while True:
+        training, held = split_spatially(labels, class_count, 1 - plan.train_share, gap, rng)
+        possible = np.unique(labels.classes[labels.independent])
+        if plan.folds == 1 or gap <= 1 or 2 * len(np.unique(held.classes)) > len(possible):
+            return Fold(training, held, gap)
+        gap //= 2
+
+
 def further_folds(
     labels: Labels,
     first: Labels,

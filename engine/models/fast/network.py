@@ -24,7 +24,9 @@ from .scales import BLOCK, WINDOWS, Config
 HIDDEN_UNITS = 48
 # The weight of each classifier's log probabilities.
 _TRUNK_WEIGHT, _PERCEPTRON_WEIGHT, _DISCRIMINANT_WEIGHT = 0.3, 0.25, 0.18
-_LEAST_LOG_PROBABILITY = -20  # of the local discriminant, which is far too sure of itself
+# Labels lie inside stands, so what reads a neighbourhood goes astray at the edge of one. Its say is
+# bounded, and a cell whose own bands are distinct can outvote it.
+_LEAST_LOG_PROBABILITY, _SPECTRUM_WEIGHT = -20, 0.15
 _LEAST_CONTEXT_PROBABILITY = 0.002  # so that a distinct small patch can outvote its surroundings
 # A window's likelihood falls with its distance from a class as Student's t does.
 _TAIL_SCALE, _TAIL_POWER = 20, 10
@@ -32,10 +34,11 @@ _VALUES_IN_CACHE = 500_000  # sets only the speed
 
 
 class FastNetwork(Network):
-    """score = smooth(trunk + perceptron + discriminant) + contexts + log share
+    """score = smooth(regression + perceptron + discriminant + spectrum) + contexts + log share
 
     A logistic regression reads the trunk's features. A perceptron and a linear discriminant read
-    the local statistics of the bands. One more discriminant reads each window of context.
+    the local statistics of the bands. Further discriminants read the cell's own spectrum, and each
+    window of context.
     """
 
     judged: Tensor  # [contexts, classes]: which classes each context tells apart
@@ -47,6 +50,7 @@ class FastNetwork(Network):
         self.regression = nn.Linear(extractor.local_width + extractor.trunk_width, class_count)
         self.hidden = nn.Linear(extractor.local_width, HIDDEN_UNITS)
         self.output = nn.Linear(HIDDEN_UNITS, class_count)
+        self.spectrum = Discriminant(extractor.channels, class_count, components=0)
         widths = [extractor.local_width] + config.contexts * [extractor.context_width]
         # The widest that suits every class also finds the unfamiliar.
         self.discriminants: Any = nn.ModuleList(
@@ -108,8 +112,11 @@ class FastNetwork(Network):
         widths = [self.extractor.local_width, *(stage.shape[1] for stage in features.trunk)]
         of_bands, *of_stages = (_TRUNK_WEIGHT * self.regression.weight).split(widths, dim=1)
         discriminant, classes = self.discriminants[0], len(self.log_shares)
+        others = self.extractor.local_width - self.extractor.channels  # after the cell's means
+        of_bands = of_bands + _SPECTRUM_WEIGHT * functional.pad(self.spectrum.weight, (0, others))
+        shift = _TRUNK_WEIGHT * self.regression.bias + _SPECTRUM_WEIGHT * self.spectrum.bias
         weight = torch.cat([of_bands, discriminant.weight, self.hidden.weight])
-        bias = [_TRUNK_WEIGHT * self.regression.bias, discriminant.bias, self.hidden.bias]
+        bias = [shift, discriminant.bias, self.hidden.bias]
 
         def from_bands(*local: Tensor) -> Sequence[Tensor]:
             inputs = torch.cat(local, dim=1)

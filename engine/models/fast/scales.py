@@ -23,7 +23,7 @@ _STAGE_REACHES = (16, 48, 96)  # how far a cell's scores see through each stage
 _CONTEXT_MARGIN = 64  # beyond its span: what its features see, and the interpolation
 
 _CELLS_ACROSS_LABEL = 3
-_WIDEST_CELL_METRES = 2.0  # so that wide labels do not cost a satellite image its resolution
+_WIDEST_CELL_METRES = 1.0  # so that wide labels do not cost a satellite image its resolution
 _LABEL_WIDTH_TO_SHRINK = 96  # narrower labels lose accuracy at half size
 _SPAN_PER_LABEL_WIDTH = 4  # a context may judge a class whose labels are a quarter of its span
 _MOST_PASSES = 3

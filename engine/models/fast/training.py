@@ -107,6 +107,8 @@ class FastTrainer(Trainer):
             network.regression, as_rows(features.local + features.trunk), classes, weights
         )
         fit_perceptron(network.hidden, network.output, local, classes, weights, rng)
+        means = local[:, : network.extractor.channels].numpy()
+        network.spectrum.fit(means, labelled.classes, _SHRINKAGE_LIMITS[0])
         network.judged.copy_(torch.from_numpy(self._classes_to_judge(labelled, pixels)))
         for index, discriminant in enumerate(network.discriminants):
             values = as_rows(network.statistics(features, index)).numpy()

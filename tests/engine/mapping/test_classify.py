@@ -34,7 +34,7 @@ def test_the_map_has_the_promised_format(heath, rgb_model, tmp_path):
         assert drawn.tags(1)["CLASS_1"] == "calluna"
         assert drawn.colormap(1)[1] == (0x9B, 0x4F, 0x96, 255)
     assert sum(entry["area_m2"] for entry in result["classes"]) == pytest.approx(24**2)
-    confidence, right = read(tmp_path / "c.tif"), read(out) == read(heath.truth)[4::8, 4::8]
+    confidence, right = read(tmp_path / "c.tif"), read(out) == read(heath.truth)[2::4, 2::4]
     assert 0.2 <= confidence.min() <= confidence.max() <= 1
     assert confidence[right].mean() > confidence[~right].mean() + 0.1
 
@@ -54,7 +54,8 @@ def test_the_tile_size_leaves_no_seams(name, trained, tmp_path):
 def test_the_shared_route_agrees_with_the_window_by_window_one(name, trained, tmp_path):
     scene, result = trained(name)
     side = 50 if scene.lidar else 7
-    options = {**sources(scene), "extent": f"500005,{6_329_995 - side},{500_005 + side},6329995"}
+    rows = 6 if name == "fast-cube" else side  # it has a wide window for each pixel
+    options = {**sources(scene), "extent": f"500005,{6_329_995 - rows},{500_005 + side},6329995"}
     shared, plain = (
         mapped(result["model_file"], tmp_path, by_window=flag, **options) for flag in (False, True)
     )
@@ -91,7 +92,7 @@ def test_empty_tiles_are_not_scored(heath, rgb_model, tmp_path, monkeypatch):
         "predict_tile",
         lambda self, patch: scored.append(1) or predict_tile(self, patch),
     )
-    assert np.count_nonzero(mapped(rgb_model, tmp_path, image=image, tile=256)) == 13 * 13
+    assert np.count_nonzero(mapped(rgb_model, tmp_path, image=image, tile=256)) == 25 * 25
     assert scored == [1]
 
 
@@ -102,7 +103,7 @@ def test_ground_unlike_any_label_is_flagged(heath, rgb_model, tmp_path):
     options = {"model_file": rgb_model, "image": image, "out": tmp_path / "map.tif"}
     exact = api.classify(**options, unfamiliar=tmp_path / "u.tif")["unfamiliar_share"]
     scores = read(tmp_path / "u.tif")
-    assert scores[:40, :40].min() > 1 > np.median(scores[70:, 70:])
+    assert scores[:80, :80].min() > 1 > np.median(scores[140:, 140:])
     assert exact == pytest.approx((scores > 1).mean(), abs=0.01)
     assert api.classify(**options)["unfamiliar_share"] == pytest.approx(exact, abs=0.06)
 

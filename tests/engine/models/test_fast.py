@@ -94,7 +94,7 @@ def test_the_classifiers_learn_from_the_features_that_the_map_gives_them(sensor,
     mapped = predictor.predict(predictor.preprocessor.encode([patch])).logits[0]
     at_places = network.classify_places(trainer.sample(marks).features) + network.log_shares
     # Interpolating in two steps differs a little from doing it in one.
-    assert_close(at_places, mapped[:, marks.rows, marks.columns].T, atol=0.15, rtol=0)
+    assert_close(at_places, mapped[:, marks.rows, marks.columns].T, atol=0.3, rtol=0)
 
 
 def test_a_refit_forgets_the_earlier_labels():

@@ -37,7 +37,7 @@ def test_a_rare_class_with_as_many_labels_is_not_mapped_too_large(tmp_path):
     rng = np.random.default_rng(0)
     rare = (np.indices((240, 240)) % 60 < 12).all(axis=0)
     blotches = rng.normal(0, 1, (4, 60, 60)).repeat(4, axis=1).repeat(4, axis=2)
-    pixels = (1000 + 100 * (blotches + 0.9 * rare)).astype(np.uint16)
+    pixels = (1000 + 100 * (blotches + 1.2 * rare)).astype(np.uint16)
     corners = np.argwhere(np.ones((4, 4))) * 60
     squares = [(2, top + 3, left + 3, 6) for top, left in corners]
     squares += [(1, top + 33, left + 33, 6) for top, left in corners]

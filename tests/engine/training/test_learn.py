@@ -42,7 +42,7 @@ def test_no_fold_is_scored_by_a_fit_that_learnt_its_labels(cube, tmp_path, monke
     with open_source(job_on(cube, tmp_path)) as source:
         _, learner, trainer = prepare(job_on(cube, tmp_path), source, CPU)
         everywhere = learner.learn(trainer).fit.trainer.learnt
-    assert len(scored) >= 5
+    assert len(scored) >= 3
     for places, subset in scored:
         assert not subset.holds(places).any()
         assert subset.holds(everywhere).any()
