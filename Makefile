@@ -3,7 +3,9 @@ QGIS_VERSIONS ?= 3.44.7 3.40.3
 BIN := .venv/bin
 READY := .venv/.ready
 # One thread in each process: torch's threads would spin against those of the other processes.
-PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal
+# Bytecode is kept, as hundreds of child processes would each compile the engine again.
+PYTEST := OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= \
+	$(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal
 SHIPPED := __init__.py metadata.txt pb_tool.cfg LICENSE README.md CHANGELOG.md requirements.txt \
 	engine plugin resources
 

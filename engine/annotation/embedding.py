@@ -32,8 +32,8 @@ class Embedder:
         trainer = FastTrainer(summary, len(source.legend))
         trainer.load_pretrained(weights)
         self.predictor = trainer.predictor.to(find_device()).eval()
-        self.windows = trainer.window_spec(trainer.recipe(source.labelled_pixels))
-        site = source.sample_site(self.windows, rng)
+        windows = trainer.window_spec(trainer.recipe(source.labelled_pixels))
+        site = source.sample_site(windows, rng)
         self.predictor.preprocessor.fit(site.pixels, site.groups)
 
     def embed(self, labels: Labels, each: int, stage: str) -> tuple[np.ndarray, np.ndarray]:
@@ -46,7 +46,7 @@ class Embedder:
             centres = sampling.within(shapes, np.repeat(shapes.classes, each), self.rng)
         views = self.rng if each > 1 and self.source.sensor.shows_texture else None
         readings = self.source.subset(shapes).readings_at(
-            centres, self.predictor.layout.sample, views
+            centres, self.predictor.embedded_side, views
         )
         features, owners = [], []
         for windows in progress.track(

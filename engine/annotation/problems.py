@@ -102,7 +102,7 @@ def unconvincing(
     problems = []
     for k, name in enumerate(legend.names):
         own = labels[(labels.classes == k) & labels.independent]
-        places = len(np.unique(clusters(own, embedder.windows.gap))) if len(own) else 0
+        places = len(np.unique(clusters(own, source.label_width))) if len(own) else 0
         if places < _FEWEST_PLACES and (labels.classes == k).any():
             text = (
                 f"is of '{name}', which has labels in {places} separate place(s). Validation "

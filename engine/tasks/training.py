@@ -43,7 +43,7 @@ class Train(Task):
     model: str = option(
         Kind.CHOICE,
         "Model",
-        "The network. 'auto' takes the fast model for this kind of imagery.",
+        "The network. 'auto' takes the fast model, which serves any imagery.",
         "auto",
         choices=common.MODELS,
     )

@@ -76,11 +76,11 @@ class FeatureExtractor(nn.Module):
         trunk = [stage.float() for stage in trunk]
         channels, cover, cell = batch["channels"], batch["cover"], self.config.cell
         sums, *local = in_strips(
-            self._local, [channels, cover], _STRIP_CELLS * cell, sum(_TENT_DILATIONS) * cell
+            self.local, [channels, cover], _STRIP_CELLS * cell, sum(_TENT_DILATIONS) * cell
         )
         return Features(local, trunk, self._contexts(sums, trunk) if with_contexts else [])
 
-    def _local(self, channels: Tensor, cover: Tensor) -> list[Tensor]:
+    def local(self, channels: Tensor, cover: Tensor) -> list[Tensor]:
         """Each cell's cover and sums of the channels, and then the statistics of each window."""
         weighted = channels * cover
         squares = weighted[:, self.textured] * channels[:, self.textured]

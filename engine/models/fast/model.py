@@ -14,7 +14,7 @@ from ...geo.sensor import Sensor
 from ..network import Scores
 from ..predictor import Layout, Predictor, core_of
 from .bands import FastPreprocessor
-from .features import FeatureExtractor, as_rows
+from .features import FeatureExtractor
 from .network import FastNetwork
 from .scales import BLOCK, WINDOWS, Config
 
@@ -62,15 +62,25 @@ class FastPredictor(Predictor):
             features[..., *core.in_cells(feature_cell).slices],
         )
 
+    @property
+    def embedded_side(self) -> int:
+        """Of the windows that `embed` reads."""
+        common = self.config.common_contexts
+        blocks = WINDOWS[common - 1].side + 2 if common else math.ceil(self.config.cell / 2)
+        return blocks * self.layout.step
+
     @torch.no_grad()
     def embed(self, windows: Sequence[Patch]) -> np.ndarray:
         """Features [n, width] of each window's centre, at the widest scale that suits all labels.
 
         They need no fitted classifier, as Suggest and Check labels want.
         """
-        rows, centre = [], torch.zeros(1, 2, device=self.device)
-        for window in windows:
-            batch = self.preprocessor.to_batch([self.preprocessor.reduce_bands(window)])
-            features = self.network.extractor(batch).at(centre)
-            rows.append(as_rows(self.network.statistics(features, self.network.familiar)))
-        return torch.cat(rows).cpu().numpy()
+        extractor, common, rows = self.network.extractor, self.config.common_contexts, []
+        for part in self.in_batches(windows):
+            batch = self.preprocessor.to_batch(list(map(self.preprocessor.reduce_bands, part)))
+            if common:
+                layers = extractor(batch).contexts[common - 1]
+            else:
+                layers = torch.cat(extractor.local(batch["channels"], batch["cover"])[1:], dim=1)
+            rows.append(layers[:, :, layers.shape[2] // 2, layers.shape[3] // 2].cpu())
+        return torch.cat(rows).numpy()

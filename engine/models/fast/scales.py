@@ -94,6 +94,8 @@ def choose_scales(sensor: Sensor, class_widths: Sequence[float]) -> Config:
     widest_cell = 1.0 if sensor.is_cube else widths.min() / _CELLS_ACROSS_LABEL
     if sensor.pixel_size:
         widest_cell = min(widest_cell, _WIDEST_CELL_METRES / max(sensor.pixel_size))
+    elif sensor.coarse:
+        widest_cell = 1.0
     can_shrink = widths.min() >= _LABEL_WIDTH_TO_SHRINK and widest_cell >= 2 * STRIDES[0]
     shrink = 2 if can_shrink else 1
     cell = max(size for size in (1, 2, 4) if size == 1 or size <= widest_cell)

@@ -22,7 +22,7 @@ from .scales import BLOCK, WEIGHTS, WINDOWS, Config, choose_scales, wide_enough
 from .solvers import fit_perceptron, fit_regression
 
 _FOLDS = 5
-_PLACES, _FEWEST_PLACES_PER_CLASS = 6000, 100  # more gained nothing
+_PLACES, _PLACES_PER_PIXEL, _FEWEST_PLACES_PER_CLASS = 6000, 2, 100  # more gained nothing
 # A covariance is shrunk by this, divided by the windows that the labels could hold side by side.
 _SHRINKAGE, _SHRINKAGE_LIMITS = 3.0, (0.003, 0.1)
 _LOCAL_WINDOW = 7  # cells
@@ -62,7 +62,8 @@ class FastTrainer(Trainer):
         return choose_scales(summary.sensor, self.class_widths.tolist())
 
     def recipe(self, labelled_pixels: float) -> Recipe:
-        places = max(_PLACES, _FEWEST_PLACES_PER_CLASS * self.predictor.class_count)
+        useful = int(min(_PLACES, _PLACES_PER_PIXEL * labelled_pixels))
+        places = max(useful, _FEWEST_PLACES_PER_CLASS * self.predictor.class_count)
         return Recipe(fitting=Fitting.CACHED, folds=_FOLDS, windows=places)
 
     def window_spec(self, recipe: Recipe) -> WindowSpec:

@@ -13,7 +13,6 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from ...errors import CallunaError
-from ...runtime import progress
 from .weights import explained_failure, weights_file
 
 _FIXED_SIDE = 224
@@ -39,8 +38,6 @@ def create(name: str, **options: Any) -> Any:
 def pretrained(name: str, folder: Path | None, **options: Any) -> Any:
     """Build it with its weights, from `folder`, the hub's local cache, or else the hub."""
     file = weights_file(name, timm.get_pretrained_cfg(name).hf_hub_id, folder)
-    if file is None:
-        progress.say(f"Downloading the pretrained weights of {name}. This happens once.")
     with explained_failure(name, file):
         overlay = {"file": str(file), "custom_load": False} if file else None
         return create(name, pretrained=True, pretrained_cfg_overlay=overlay, **options)

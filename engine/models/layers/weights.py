@@ -11,6 +11,7 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from ...errors import CallunaError
+from ...runtime import progress
 
 
 def weights_file(name: str, repository: str | None, folder: Path | None) -> Path | None:
@@ -19,7 +20,10 @@ def weights_file(name: str, repository: str | None, folder: Path | None) -> Path
         found = repository and huggingface_hub.try_to_load_from_cache(
             repository, "model.safetensors"
         )
-        return Path(found) if isinstance(found, str) else None
+        if isinstance(found, str):
+            return Path(found)
+        progress.say(f"Downloading the pretrained weights of {name}. This happens once.")
+        return None
     places = [f"{name}.safetensors", f"{name}/model.safetensors", "model.safetensors"]
     for place in places:
         if (folder / place).is_file():
@@ -52,6 +56,6 @@ def pretrained_weights(name: str, folder: Path | None) -> Iterator[dict[str, Ten
         if file:
             yield load_file(file)
         else:
-            from .backbone import pretrained
+            import timm
 
-            yield pretrained(name, None).state_dict()
+            yield timm.create_model(name, pretrained=True).state_dict()

@@ -77,6 +77,7 @@ def check_a_cancel_ends_the_whole_tree_and_leaves_no_file():
     values = {
         **SOURCES,
         "LABELS": GIVEN["labels"],
+        "MODEL": "cemanet",
         "EPOCHS": 5000,
         "DEVICES": 2,
         "OUTPUT": str(folder / "m.calluna"),

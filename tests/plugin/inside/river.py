@@ -5,4 +5,4 @@ from tools import GIVEN
 
 
 def check_train_and_classify_end_with_the_map_on_the_canvas():
-    train_then_classify(GIVEN["image"], GIVEN["labels"], EPOCHS=2)
+    train_then_classify(GIVEN["image"], GIVEN["labels"])

@@ -27,7 +27,7 @@ def legend_of_ramp(layer):
 
 
 def check_train_and_classify_end_with_the_map_on_the_canvas():
-    train_then_classify(GIVEN["image"], GIVEN["labels"], EPOCHS=2)
+    train_then_classify(GIVEN["image"], GIVEN["labels"])
 
 
 def check_classify_opens_its_three_rasters_with_the_map_on_top():
