@@ -21,6 +21,7 @@ _COMPONENTS = 44  # chosen on folds of NEON's training plots
 _COLOURS = 3
 _DARKEST = 0.02  # of the median brightness: dividing by less would blow up noise
 _NOISE_FLOOR = 1e-4  # of the mean noise variance, so that a noiseless band is not blown up
+_RIDGE = 0.01  # keeps bands that repeat each other from blowing up an estimate
 _MOST_STDS = 16  # a glint or a bird must not swamp the window that it falls in
 
 
@@ -93,6 +94,8 @@ def _least_noisy_axes(spectra: np.ndarray, groups: np.ndarray) -> np.ndarray:
 class FastPreprocessor(Preprocessor):
     """Gives the `photo`, the `channels` and the `cover`: each pixel's share of valid data."""
 
+    from_others: Tensor  # regresses each standardised channel on the others
+
     def __init__(self, sensor: Sensor, shrink: int) -> None:
         super().__init__()
         self.shrink = shrink
@@ -103,6 +106,7 @@ class FastPreprocessor(Preprocessor):
         textured_bands = _COLOURS + 1 if self.cube else bands
         self.textured = [*range(textured_bands), *range(bands, self.channels)]
         self.camera = Camera(Sensor(bands, sensor.lidar_bands) if self.cube else sensor)
+        self.register_buffer("from_others", torch.zeros(self.channels, self.channels))
 
     def fit(self, pixels: np.ndarray, classes: np.ndarray) -> None:
         """It learns no class: `classes` only number runs of pixels that should be alike."""
@@ -110,6 +114,18 @@ class FastPreprocessor(Preprocessor):
             self.cube.fit(pixels[:, : self.cube.sensor.bands].astype(np.float64), classes)
             pixels = self.cube(torch.from_numpy(pixels.T).to(device_of(self))).T.cpu().numpy()
         self.camera.fit(pixels)
+        standard = self.camera.bands(torch.from_numpy(pixels).to(device_of(self))).cpu().double()
+        identity = torch.eye(self.channels)
+        precision = torch.linalg.inv(standard.T @ standard / len(standard) + _RIDGE * identity)
+        self.from_others.copy_(identity - precision / precision.diagonal()[:, None])
+
+    def _with_lost_bands(self, pixels: Tensor) -> Tensor:
+        """Estimate what is missing from the other bands, as a flat band is like no class."""
+        scale = self.camera.bands
+        standard = torch.einsum("oc,nchw->nohw", self.from_others, scale(pixels))
+        stds = torch.where(scale.gain > 0, 1 / scale.gain, 0)
+        estimates = standard * stds[:, None, None] + scale.mean[:, None, None]
+        return torch.where(pixels.isnan(), estimates, pixels)
 
     def reduce_bands(self, patch: Patch) -> Patch:
         if not self.cube:
@@ -119,6 +135,8 @@ class FastPreprocessor(Preprocessor):
 
     def to_batch(self, reduced: Sequence[Patch]) -> Batch:
         pixels, cover = downsample(*stack_patches(reduced, device_of(self)), self.shrink)
+        if pixels.sum().isnan():
+            pixels = self._with_lost_bands(pixels)
         channels = self.camera.bands(pixels).clamp_(-_MOST_STDS, _MOST_STDS)
         return {"photo": self.camera.photo(pixels, cover > 0), "channels": channels, "cover": cover}
 

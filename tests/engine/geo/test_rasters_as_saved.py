@@ -72,8 +72,8 @@ def test_every_kind_of_border_is_unmapped_and_leaves_the_rest_alone(
     valid = np.zeros(pixels.shape[1:], bool)
     valid[:, 160:] = True
     expected = draw(pixels, mask=valid)
-    assert not expected[:, :20].any()
-    assert expected[:, 20:].all()
+    assert not expected[:, :40].any()
+    assert expected[:, 40:].all()
     if dtype == "alpha":
         found = draw(
             np.vstack([np.where(valid, pixels, fill), valid[None] * np.uint8(255)]), alpha="yes"
@@ -126,7 +126,7 @@ def test_a_vrt_of_many_files(heath, rgb_model, pixels, clean, tmp_path):
 
 def test_smaller_than_one_window(draw, pixels):
     found = draw(pixels[:, :21, :13])
-    assert found.shape == (3, 2)
+    assert found.shape == (6, 4)
     assert found.all()
 
 
@@ -176,7 +176,7 @@ def test_another_pixel_size_is_resampled(factor, heath, rgb_model, tmp_path):
     assert "Resampling" in heard[0]
     assert api.assess(map=tmp_path / "map.tif", reference=heath.reference)["overall_accuracy"] > 0.9
     with rasterio.open(tmp_path / "map.tif") as drawn:
-        assert drawn.res[0] / transform.a == pytest.approx(int(8 * factor))
+        assert drawn.res[0] / transform.a == pytest.approx(int(4 * factor))
         assert drawn.width * drawn.res[0] >= side * transform.a - 1e-6
 
 

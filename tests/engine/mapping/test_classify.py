@@ -54,8 +54,10 @@ def test_the_tile_size_leaves_no_seams(name, trained, tmp_path):
 def test_the_shared_route_agrees_with_the_window_by_window_one(name, trained, tmp_path):
     scene, result = trained(name)
     side = 50 if scene.lidar else 7
-    rows = 6 if name == "fast-cube" else side  # it has a wide window for each pixel
-    options = {**sources(scene), "extent": f"500005,{6_329_995 - rows},{500_005 + side},6329995"}
+    # The fast model reads a wide window for each pixel, so it gets one long row.
+    width, height = (150, 1) if name == "fast-cube" else (side, side)
+    extent = f"500005,{6_329_995 - height},{500_005 + width},6329995"
+    options = {**sources(scene), "extent": extent}
     shared, plain = (
         mapped(result["model_file"], tmp_path, by_window=flag, **options) for flag in (False, True)
     )

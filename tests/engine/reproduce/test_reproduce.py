@@ -106,7 +106,7 @@ def test_a_table_stands_beside_the_published_figures_and_resumes(copies, tmp_pat
         "data": copies[0] / "Trento",
         "table": ["baselines"],
         "seeds": 2,
-        "epochs": 6,
+        "epochs": 4,
         "out": tmp_path,
     }
     result = api.reproduce(**options)

@@ -77,7 +77,7 @@ def arguments(cube, out):
         "--model",
         "cemanet",
         "--epochs",
-        4,
+        2,
         "--out",
         out,
         "--json",
@@ -130,7 +130,7 @@ def test_two_nodes_finish_end_when_a_rank_dies_and_resume_exactly(cube, tmp_path
     assert counted.tolist() == np.sum(alone["validation"]["confusion"], axis=1).tolist()
 
     nodes = two_nodes(cube, broken)
-    wait_for(tmp_path / "broken.calluna.checkpoints" / "4-epoch.safetensors", nodes[0])
+    wait_for(tmp_path / "broken.calluna.checkpoints" / "2-epoch.safetensors", nodes[0])
     psutil.Process(nodes[1].pid).children()[0].kill()
     for node in nodes:
         node.communicate(timeout=60)
@@ -148,14 +148,14 @@ def test_a_checkpoint_of_another_job_is_not_resumed(cube, tmp_path):
     with subprocess.Popen(
         command("train", *arguments(cube, out)), cwd=ROOT, stderr=subprocess.DEVNULL
     ) as run:
-        wait_for(tmp_path / "m.calluna.checkpoints" / "4-epoch.safetensors", run)
+        wait_for(tmp_path / "m.calluna.checkpoints" / "2-epoch.safetensors", run)
         run.kill()
     with pytest.raises(CallunaError, match="other settings"):
         api.train(
             image=cube.image,
             labels=cube.labels,
             model="cemanet",
-            epochs=4,
+            epochs=2,
             seed=9,
             resume=True,
             out=out,

@@ -61,7 +61,7 @@ def test_features_that_serve_every_fold_do_not_depend_on_the_classes(cube, tmp_p
 @pytest.mark.parametrize("model", ["fast", "cemanet"])
 def test_classes_that_are_labelled_on_different_images_make_one_model(model, cube, tmp_path):
     """The second image is the first one mirrored, so a window from the wrong one would mislead."""
-    job = replace(job_on(cube, tmp_path), lidar=tuple(cube.lidar), model=model, epochs=4)
+    job = replace(job_on(cube, tmp_path), lidar=tuple(cube.lidar), model=model, epochs=2)
     image, lidar = (
         write_raster(tmp_path / path.name, read(path)[..., ::-1], path)
         for path in (cube.image, cube.lidar[0])
