@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import numpy as np
 
@@ -27,7 +27,7 @@ _MOST_WORKERS = 8  # each holds a patch or a fit in memory
 
 class CachedLearner(Learner):
     def learn(self, untrained: Trainer) -> Outcome:
-        assert isinstance(untrained, FastTrainer)
+        untrained = cast(FastTrainer, untrained)
         split, windows = self.split, untrained.window_spec(self.recipe)
         pixels = self.training_pixels()
         with progress.span(0, 0.2):
@@ -40,10 +40,10 @@ class CachedLearner(Learner):
         quotas = np.full(len(self.source.legend), self.recipe.windows / len(self.source.legend))
         with progress.span(0.2, 0.45):
             readings = learnt.marked_readings(windows, quotas, self.rng)
-            labelled = self._samples(untrained, readings, "Reading the labels", turned=True)
-        classes = np.empty(0, int) if labelled is None else labelled.classes
+            found = self._samples(untrained, readings, "Reading the labels", turned=True)
+        classes = np.empty(0, int) if found is None else found.classes
         self.require_every_class(np.bincount(classes, minlength=len(quotas)))
-        assert labelled is not None
+        labelled = cast(Samples, found)
 
         def fit(subset: Subset) -> Fit | None:
             samples = (
@@ -60,7 +60,7 @@ class CachedLearner(Learner):
         subsets = [learnt, *(training for training, _ in folds if training is not learnt)]
         with progress.span(0.45, 0.7):
             final, *fits = progress.track(_in_parallel(fit, subsets), "Fitting", len(subsets))
-        assert final is not None
+        final = cast(Fit, final)  # it has every class, as was just required
         pairs = zip(fits if split.whole else [final], folds, strict=False)
         fitted = [(one, fold) for one, fold in pairs if one]
         validations = []

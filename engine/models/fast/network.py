@@ -7,7 +7,7 @@ NEON's training labels.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -87,8 +87,7 @@ class FastNetwork(Network):
             logits = self._with_context(logits, box_mean(likelihoods, side), index)
             if index + 1 == self.familiar:
                 embedding = _of_most_typical(self.embedding(features), likelihoods, side)
-        assert embedding is not None
-        return Scores(logits + self.log_shares[:, None, None], embedding)
+        return Scores(logits + self.log_shares[:, None, None], cast(Tensor, embedding))
 
     def classify_places(self, features: Features) -> Tensor:
         """Logits [count, classes] of separate places, before the classes' shares are added."""
@@ -132,11 +131,12 @@ class FastNetwork(Network):
         rows = max(1, _VALUES_IN_CACHE // (len(weight) * features.local[0].shape[-1]))
         (logits,) = in_strips(from_bands, features.local, rows)
         # Resizing a few class scores gives the same as resizing many features.
-        from_trunk = None
-        for stage, own in reversed(list(zip(features.trunk, of_stages, strict=True))):
-            scores = (stage.movedim(1, -1) @ own.T).movedim(-1, 1)
-            from_trunk = scores if from_trunk is None else scores + resized(from_trunk, scores)
-        assert from_trunk is not None
+        *finer, from_trunk = (
+            (stage.movedim(1, -1) @ own.T).movedim(-1, 1)
+            for stage, own in zip(features.trunk, of_stages, strict=True)
+        )
+        for scores in reversed(finer):
+            from_trunk = scores + resized(from_trunk, scores)
         return logits + resized(from_trunk, logits)
 
     def _likelihoods(self, features: Features, index: int) -> Tensor:
