@@ -43,3 +43,9 @@ def stack_patches(patches: Sequence[Patch], device: torch.device) -> tuple[Tenso
         torch.from_numpy(np.ascontiguousarray(pixels)).to(device),
         torch.from_numpy(np.ascontiguousarray(valid)).to(device),
     )
+
+
+def unstack(batch: Batch) -> list[Inputs]:
+    """Each window's part of a batch, as arrays."""
+    columns = (layers.cpu().numpy() for layers in batch.values())
+    return [dict(zip(batch, window, strict=True)) for window in zip(*columns, strict=True)]

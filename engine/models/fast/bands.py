@@ -15,7 +15,7 @@ from ...geo.sensor import Sensor
 from ..layers.pooling import downsample
 from ..layers.scaling import Camera, mean_and_gain
 from ..network import Batch, device_of
-from ..preprocessor import Inputs, Preprocessor, stack_patches
+from ..preprocessor import Inputs, Preprocessor, stack_patches, unstack
 
 _COMPONENTS = 44  # chosen on folds of NEON's training plots
 _COLOURS = 3
@@ -141,6 +141,4 @@ class FastPreprocessor(Preprocessor):
         return {"photo": self.camera.photo(pixels, cover > 0), "channels": channels, "cover": cover}
 
     def encode(self, windows: Sequence[Patch]) -> list[Inputs]:
-        batch = self.to_batch([self.reduce_bands(window) for window in windows])
-        arrays = {name: layers.cpu().numpy() for name, layers in batch.items()}
-        return [{name: arrays[name][index] for name in arrays} for index in range(len(windows))]
+        return unstack(self.to_batch([self.reduce_bands(window) for window in windows]))

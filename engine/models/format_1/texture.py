@@ -14,7 +14,7 @@ from ..layers.pooling import cell_weights, downsample
 from ..layers.scaling import Camera
 from ..network import Batch, Network, Scores, device_of
 from ..predictor import Layout, Predictor, core_of
-from ..preprocessor import Inputs, Preprocessor, stack_patches
+from ..preprocessor import Inputs, Preprocessor, stack_patches, unstack
 from .evidence import Features, TextureEvidence
 from .refiner import Refiner
 from .trunk import STRIDE
@@ -47,8 +47,7 @@ class TexturePreprocessor(Preprocessor):
         return {"photo": self.camera.photo(pixels, valid), "bands": bands, "cover": cover}
 
     def encode(self, windows: Sequence[Patch]) -> list[Inputs]:
-        arrays = {name: layers.cpu().numpy() for name, layers in self.to_batch(windows).items()}
-        return [{name: arrays[name][index] for name in arrays} for index in range(len(windows))]
+        return unstack(self.to_batch(windows))
 
 
 class TextureNetwork(Network):
