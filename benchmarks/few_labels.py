@@ -66,7 +66,9 @@ def main(
         measure(sys.executable, tool, "draw", sites / name, labels, *options)
         seconds = draw_map(method, sites / name, labels, out)
         scored = measure(sys.executable, tool, "score", sites / name, labels, out)
-        return {**scored.result, "seconds": seconds}
+        result = {**scored.result, "seconds": seconds}
+        show(f"  {method}, {name}, seed {seed}", [result])
+        return result
 
     for method in methods:
         of_sites = [

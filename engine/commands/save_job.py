@@ -21,13 +21,15 @@ from ..tasks.saved import JOB_FILE, JOB_FORMAT
 from ..tasks.training import SaveJob
 
 _LABELS, _LABEL_RASTER = "labels.gpkg", "labels.tif"
+_APPLIED_TO_LABELS = ("class_field", "layer", "labels_crs", "point_error")
 
 
 def run(job: SaveJob) -> Result:
     with open_stack(job.image, job.lidar, Overrides.of(job)) as stack, staging() as stage:
         folder = stage.draft_folder(job.out)
         drawn = read_drawn(job.labels or Path(), job.class_field, job.layer, job.labels_crs)
-        source = layer_source(stack, drawn)  # so that faults show here and not on the server
+        # Placed now, so that faults show here and not on the server.
+        source = layer_source(stack, drawn, job.point_error)
         source.require_two_classes(job.labels)
         labels, legend = source.labels, source.legend
         files: dict[str, Any] = {"lidar": [_refer(path, folder) for path in job.lidar]}
@@ -51,8 +53,7 @@ def run(job: SaveJob) -> Result:
         settings = {
             parameter.name: getattr(job, parameter.name)
             for parameter in job.parameters()
-            if parameter.kind not in INPUTS + OUTPUTS
-            and parameter.name not in ("class_field", "layer", "labels_crs")
+            if parameter.kind not in INPUTS + OUTPUTS and parameter.name not in _APPLIED_TO_LABELS
         }
         saved = {"format_version": JOB_FORMAT, "settings": settings, "files": files}
         (folder / JOB_FILE).write_text(json.dumps(saved, indent=2), encoding="utf-8")

@@ -15,6 +15,7 @@ from ..errors import CallunaError, listing
 from ..geo.imagery.stack import Stack
 from ..geo.labels.files import Drawn, place
 from ..geo.labels.footprint import footprint
+from ..geo.labels.points import with_gps_error
 from ..geo.labels.shapes import Labels, subtract
 from ..geo.legend import Legend
 from ..geo.patch import Patch, random_view, reach_of_views, window_at
@@ -254,9 +255,10 @@ class LayerSource(Source):
         return footprint(learnt, self.stack.grid)
 
 
-def layer_source(stack: Stack, drawn: Drawn) -> LayerSource:
+def layer_source(stack: Stack, drawn: Drawn, point_error: float | None = None) -> LayerSource:
     """Place the labels on the imagery, and leave out those that lie where it has no data."""
     labels, legend = place(drawn, stack.grid, stack.main.path)
+    labels = with_gps_error(labels, drawn, stack.grid, point_error)
     on_data = LayerSubset(stack, labels, len(legend)).with_data()
     lost = list(compress(legend.names, on_data.areas(len(legend)) == 0))
     if lost:

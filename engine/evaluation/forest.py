@@ -14,7 +14,9 @@ _TREES = 100  # the usual default
 _MOST_PER_TREE = 4000  # so that the yardstick costs seconds even on a cube
 
 
-def forest_figures(folds: Iterable[tuple[Pixels, Pixels]], seed: int) -> dict[str, float] | None:
+def forest_figures(
+    folds: Iterable[tuple[Pixels, Pixels]], seed: int, shares: np.ndarray | None
+) -> dict[str, float] | None:
     """Pooled over pairs of training and held-out pixels."""
     predictions = []
     for training, (values, truth) in folds:
@@ -22,4 +24,7 @@ def forest_figures(folds: Iterable[tuple[Pixels, Pixels]], seed: int) -> dict[st
             drawn = min(len(training[1]), _MOST_PER_TREE)
             forest = RandomForestClassifier(_TREES, max_samples=drawn, n_jobs=-1, random_state=seed)
             predictions.append(np.stack([truth, forest.fit(*training).predict(values)]))
-    return from_labels(*np.hstack(predictions)) if predictions else None
+    if not predictions:
+        return None
+    truth, mapped = np.hstack(predictions)
+    return from_labels(truth, mapped, shares)

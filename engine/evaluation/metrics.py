@@ -42,13 +42,27 @@ def headline(hits: np.ndarray, true: np.ndarray, mapped: np.ndarray) -> dict[str
     }
 
 
-def from_labels(truth: np.ndarray, mapped: np.ndarray) -> dict[str, float]:
-    count = max(truth.max(), mapped.max()) + 1
-    return headline(*(np.bincount(k, None, count) for k in (truth[mapped == truth], truth, mapped)))
+def weights_for(amounts: np.ndarray, shares: np.ndarray | None) -> np.ndarray:
+    """What one label of each class counts for, if the classes are to count by their `shares`."""
+    return np.ones(len(amounts)) if shares is None else shares / amounts.clip(min=1)
 
 
-def figures(confusion: np.ndarray, names: Sequence[str]) -> dict[str, Any]:
-    hits, true, mapped = confusion.diagonal(), confusion.sum(axis=1), confusion.sum(axis=0)
+def from_labels(
+    truth: np.ndarray, mapped: np.ndarray, shares: np.ndarray | None = None
+) -> dict[str, float]:
+    count = max(truth.max(), mapped.max()) + 1 if shares is None else len(shares)
+    weights = weights_for(np.bincount(truth, minlength=count), shares)[truth]
+    hits = np.bincount(truth, weights * (mapped == truth), count)
+    return headline(hits, np.bincount(truth, weights, count), np.bincount(mapped, weights, count))
+
+
+def figures(
+    confusion: np.ndarray, names: Sequence[str], shares: np.ndarray | None = None
+) -> dict[str, Any]:
+    """With `shares`, each true class counts by its share, and not by how much was labelled."""
+    support = confusion.sum(axis=1)
+    weighted = confusion * weights_for(support, shares)[:, None]
+    hits, true, mapped = weighted.diagonal(), weighted.sum(axis=1), weighted.sum(axis=0)
     precision, recall, f1 = ratio(hits, mapped), ratio(hits, true), ratio(2 * hits, true + mapped)
     return {
         **headline(hits, true, mapped),
@@ -58,7 +72,7 @@ def figures(confusion: np.ndarray, names: Sequence[str]) -> dict[str, Any]:
                 "precision": or_none(precision[k]) if true[k] else None,
                 "recall": or_none(recall[k]),
                 "f1": or_none(f1[k]) if true[k] else None,
-                "support": true[k].item(),
+                "support": support[k].item(),
             }
             for k, name in enumerate(names)
         ],
@@ -66,7 +80,7 @@ def figures(confusion: np.ndarray, names: Sequence[str]) -> dict[str, Any]:
     }
 
 
-def intervals(tally: Tally) -> dict[str, list[float]] | None:
+def intervals(tally: Tally, shares: np.ndarray | None = None) -> dict[str, list[float]] | None:
     """95% intervals from resampling whole groups, as a polygon's pixels rise and fall together."""
     counts = tally.counts[:, :-1]
     scored = np.flatnonzero(counts.any(axis=1))
@@ -75,6 +89,7 @@ def intervals(tally: Tally) -> dict[str, list[float]] | None:
     if count < _FEWEST_GROUPS:
         return None
     counts, is_true = counts[scored], np.eye(counts.shape[1])[tally.classes[scored]]
+    counts = counts * weights_for(tally.confusion.sum(axis=1), shares)[tally.classes[scored], None]
     members = sparse.csr_array((np.ones(len(groups)), (groups, np.arange(len(groups)))))
     amounts = [counts * is_true, counts.sum(axis=1, keepdims=True) * is_true, counts]
     by_group = sparse.csr_array(members @ np.hstack(amounts)).T
@@ -104,12 +119,19 @@ def describe_headline(figures: dict[str, Any], keys: Sequence[str] = tuple(HEADL
     return ", ".join(parts)
 
 
-def summarise(tally: Tally, names: Sequence[str]) -> dict[str, Any] | None:
+def summarise(
+    tally: Tally, names: Sequence[str], shares: np.ndarray | None = None
+) -> dict[str, Any] | None:
     """None where no labelled pixel was mapped."""
     confusion = tally.confusion
     if not confusion.any():
         return None
-    return {**figures(confusion, names), "intervals": intervals(tally), "unmapped": tally.unmapped}
+    return {
+        **figures(confusion, names, shares),
+        "intervals": intervals(tally, shares),
+        "unmapped": tally.unmapped,
+        **({} if shares is None else {"class_shares": shares.tolist()}),
+    }
 
 
 def calibration_error(confidence: np.ndarray, right: np.ndarray, bins: int = 15) -> float:
@@ -121,6 +143,7 @@ def calibration_error(confidence: np.ndarray, right: np.ndarray, bins: int = 15)
 def weakest_classes(summary: dict[str, Any]) -> str:
     """A plain sentence or two on where the map is least reliable."""
     classes, confusion = summary["classes"], np.array(summary["confusion"])
+    confusion = confusion * weights_for(confusion.sum(axis=1), summary.get("class_shares"))[:, None]
     scored = sorted((c["f1"], k) for k, c in enumerate(classes) if c["f1"] is not None)
     clauses = []
     for f1, k in scored[:2]:

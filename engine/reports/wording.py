@@ -52,8 +52,9 @@ def methods_paragraph(card: Card) -> str:
             if interval
             else ""
         )
+        weighted = ", weighted by the classes' shares of the map" * ("class_shares" in figures)
         sentences.append(
-            f"On the held-out {facts['unit']}, overall accuracy was "
+            f"On the held-out {facts['unit']}{weighted}, overall accuracy was "
             f"{figures['overall_accuracy']:.1%}"
             f"{interval}, macro F1 {figures['macro_f1']:.1%} and kappa {figures['kappa']:.2f}. "
             "Class probabilities were calibrated on them by temperature scaling."

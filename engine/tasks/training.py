@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 from ..errors import CallunaError, listing
 from . import common, reading
 from .declare import Kind, Parameter, Task, option
-from .limits import MAX_WINDOW
+from .limits import MAX_POINT_ERROR, MAX_WINDOW
 from .saved import read_job
 
 
@@ -46,6 +46,14 @@ class Train(Task):
         "The network. 'auto' takes the fast model, which serves any imagery.",
         "auto",
         choices=common.MODELS,
+    )
+    point_error: float | None = option(
+        Kind.NUMBER,
+        "GPS error of points",
+        "How far off, in metres, a labelled point may be. Each point then stands for the ground "
+        "around it. Default: from a field such as gps_error, or else 0.",
+        limits=(0, MAX_POINT_ERROR),
+        advanced=True,
     )
     bands: str | None = reading.bands()
     nodata: str | None = reading.nodata()

@@ -69,7 +69,10 @@ class CachedLearner(Learner):
                 with progress.listening(progress.Listener()):
                     validations.append(self.validate(one, held_out))
         used = [fold for _, fold in fitted]
-        return self.conclude(final, validations, used, refitted=split.whole is not None)
+        refitted, shares = split.whole is not None, None
+        if refitted and unlabelled:  # a random split keeps the papers' plain figures
+            shares = cast(FastTrainer, final.trainer).mapped_shares(unlabelled)
+        return self.conclude(final, validations, used, refitted=refitted, shares=shares)
 
     def _samples(
         self, trainer: FastTrainer, readings: Sequence[MarkedReading], stage: str, *, turned: bool

@@ -44,7 +44,7 @@ def open_source(job: Train) -> Iterator[Source]:
     elif job.labels:
         with open_stack(job.image, job.lidar, Overrides.of(job)) as stack:
             drawn = read_drawn(job.labels, job.class_field, job.layer, job.labels_crs)
-            yield layer_source(stack, drawn)
+            yield layer_source(stack, drawn, job.point_error)
 
 
 def learn_model(

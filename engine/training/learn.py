@@ -76,9 +76,15 @@ class Learner(ABC):
         folds: Sequence[tuple[Subset, Subset]],
         *,
         refitted: bool,
+        shares: np.ndarray | None = None,
     ) -> Outcome:
-        """Calibrate the final fit on the held-out labels, and work out its figures."""
+        """Calibrate the final fit on the held-out labels, and work out its figures.
+
+        With the classes' `shares` of the site, both describe the map rather than the labels.
+        """
         held_out = Predictions.join([validation.predictions for validation in validations])
+        if shares is not None and len(held_out.classes):
+            held_out = held_out.resampled(shares, self.rng)
         calibration = TemperatureScaler()
         figures: dict[str, Any] = {"validation": None, "forest": None}
         if len(held_out.classes):
@@ -86,8 +92,8 @@ class Learner(ABC):
             final.dissimilarity.set_threshold(torch.cat([v.distances for v in validations]))
         if validations:
             tally = Tally.join([validation.tally for validation in validations])
-            figures["validation"] = self._figures(tally, held_out, calibration)
-            figures["forest"] = forest_figures(self._forest_folds(folds), self.fitter.seed)
+            figures["validation"] = self._figures(tally, held_out, calibration, shares)
+            figures["forest"] = forest_figures(self._forest_folds(folds), self.fitter.seed, shares)
         if self.split.test:
             with progress.span(0.95, 1):
                 tested = score(self.split.test, final.trainer.predictor, self.context, "Testing")
@@ -103,9 +109,13 @@ class Learner(ABC):
         ]
 
     def _figures(
-        self, tally: Tally, predictions: Predictions, calibration: TemperatureScaler
+        self,
+        tally: Tally,
+        predictions: Predictions,
+        calibration: TemperatureScaler,
+        shares: np.ndarray | None = None,
     ) -> dict[str, Any] | None:
-        figures = summarise(tally, self.source.legend.names)
+        figures = summarise(tally, self.source.legend.names, shares)
         if figures and len(predictions.classes):
             confidence, mapped = calibration(predictions.logits).max(dim=1)
             right = (mapped == predictions.classes).numpy()

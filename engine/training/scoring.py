@@ -17,6 +17,7 @@ from ..data.chips import ChipSubset
 from ..data.joined import JoinedSubset
 from ..data.layers import LayerSubset
 from ..data.source import Subset
+from ..evaluation.metrics import weights_for
 from ..evaluation.tally import Tally
 from ..geo.grid import Box, divide_up
 from ..geo.labels.shapes import Labels
@@ -42,6 +43,13 @@ class Predictions(NamedTuple):
         if not parts:
             return cls(torch.empty(0), torch.empty(0), torch.empty(0))
         return cls(*(torch.cat(column) for column in zip(*parts, strict=True)))
+
+    def resampled(self, shares: np.ndarray, rng: np.random.Generator) -> Predictions:
+        """As many again, drawn so that the classes have these shares."""
+        classes = self.classes.numpy()
+        chances = weights_for(np.bincount(classes, minlength=len(shares)), shares)[classes]
+        drawn = rng.choice(len(classes), len(classes), p=chances / chances.sum())
+        return Predictions(*(column[torch.from_numpy(drawn)] for column in self))
 
 
 @singledispatch

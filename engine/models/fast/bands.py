@@ -14,6 +14,7 @@ from ...geo.patch import Patch
 from ...geo.sensor import Sensor
 from ..layers.pooling import downsample
 from ..layers.scaling import Camera, mean_and_gain
+from ..layers.strips import in_strips
 from ..network import Batch, device_of
 from ..preprocessor import Inputs, Preprocessor, stack_patches, unstack
 
@@ -23,6 +24,7 @@ _DARKEST = 0.02  # of the median brightness: dividing by less would blow up nois
 _NOISE_FLOOR = 1e-4  # of the mean noise variance, so that a noiseless band is not blown up
 _RIDGE = 0.01  # keeps bands that repeat each other from blowing up an estimate
 _MOST_STDS = 16  # a glint or a bird must not swamp the window that it falls in
+_STRIP_ROWS = 128  # sets only the speed
 
 
 class CubeReduction(nn.Module):
@@ -134,11 +136,16 @@ class FastPreprocessor(Preprocessor):
         return replace(patch, pixels=self.cube(pixels).cpu().numpy())
 
     def to_batch(self, reduced: Sequence[Patch]) -> Batch:
-        pixels, cover = downsample(*stack_patches(reduced, device_of(self)), self.shrink)
+        layers = stack_patches(reduced, device_of(self))
+        photo, channels, cover = in_strips(self._prepared, layers, _STRIP_ROWS)
+        return {"photo": photo, "channels": channels, "cover": cover}
+
+    def _prepared(self, pixels: Tensor, valid: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        pixels, cover = downsample(pixels, valid, self.shrink)
         if pixels.sum().isnan():
             pixels = self._with_lost_bands(pixels)
         channels = self.camera.bands(pixels).clamp_(-_MOST_STDS, _MOST_STDS)
-        return {"photo": self.camera.photo(pixels, cover > 0), "channels": channels, "cover": cover}
+        return self.camera.photo(pixels, cover > 0), channels, cover
 
     def encode(self, windows: Sequence[Patch]) -> list[Inputs]:
         return unstack(self.to_batch([self.reduce_bands(window) for window in windows]))

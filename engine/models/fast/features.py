@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from ...runtime.device import mixed_precision
 from ..layers.moments import Moments
-from ..layers.pooling import block_mean, cell_weights, halved, tent_mean
+from ..layers.pooling import block_mean, box_sum, cell_weights, halved, tent_mean
 from ..layers.strips import in_strips
 from ..network import Batch
 from .scales import STRIDES, WINDOWS, Config
@@ -29,7 +29,7 @@ class Features(NamedTuple):
 
     # On the map's cells: the mean of each channel, and the log of some standard deviations.
     local: list[Tensor]
-    trunk: list[Tensor]  # of each stage
+    trunk: list[Tensor]  # of each stage, in half precision where the processor has it
     contexts: list[Tensor]  # on blocks: means and standard deviations over each of WINDOWS
 
     def at(self, places: Tensor) -> Features:
@@ -41,7 +41,7 @@ class Features(NamedTuple):
         sample = partial(
             functional.grid_sample, grid=grid, padding_mode="border", align_corners=False
         )
-        return Features(*([sample(layers) for layers in group] for group in self))
+        return Features(*([sample(layers.float()) for layers in group] for group in self))
 
     def select(self, chosen: Tensor) -> Features:
         """Some of the places that `at` gave."""
@@ -64,7 +64,9 @@ def as_rows(parts: Sequence[Tensor]) -> Tensor:
 class FeatureExtractor(nn.Module):
     def __init__(self, config: Config, channels: int, textured: Sequence[int]) -> None:
         super().__init__()
-        self.config, self.channels, self.textured = config, channels, list(textured)
+        self.config, self.channels = config, channels
+        # A slice spares the copy that a list of indexes makes.
+        self.textured = slice(None) if len(textured) == channels else list(textured)
         self.trunk = Trunk(config.stages)
         self.local_width = (1 + len(_TENT_DILATIONS)) * (channels + len(textured))
         self.trunk_width = sum(WIDTHS[: config.stages])
@@ -73,7 +75,6 @@ class FeatureExtractor(nn.Module):
     def forward(self, batch: Batch, *, with_contexts: bool = True) -> Features:
         with mixed_precision(batch["photo"].device, on_cpu=True):
             trunk = self.trunk(batch["photo"])
-        trunk = [stage.float() for stage in trunk]
         channels, cover, cell = batch["channels"], batch["cover"], self.config.cell
         sums, *local = in_strips(
             self.local, [channels, cover], _STRIP_CELLS * cell, sum(_TENT_DILATIONS) * cell
@@ -94,7 +95,7 @@ class FeatureExtractor(nn.Module):
     def _statistics(self, sums: Tensor) -> Tensor:
         statistics = sums[:, 1:] / sums[:, :1].clamp(min=1e-6)
         means, squares = statistics.tensor_split([self.channels], dim=1)
-        variances = squares.sub_(means[:, self.textured].square_()).clamp_(min=0)
+        variances = squares.sub_(means[:, self.textured].square()).clamp_(min=0)
         variances.sqrt_().add_(_LEAST_STD).log_()
         return statistics
 
@@ -106,19 +107,10 @@ class FeatureExtractor(nn.Module):
         layers = [cell_weights(cover), sums[:, 1:] / cover.clamp(min=1e-6), *trunk[:2]]
         blocks = Moments(*in_strips(_block_moments, layers, _STRIP_ROWS))
         windows = WINDOWS[: self.config.contexts]
-        pooled = (blocks.pooled(partial(_window_sum, side=window.side)) for window in windows)
+        pooled = (blocks.pooled(partial(box_sum, side=window.side)) for window in windows)
         return [torch.cat(moments.statistics(), dim=1) for moments in pooled]
 
 
-def _window_sum(layers: Tensor, side: int) -> Tensor:
-    """As `box_sum`, but along one axis at a time, which is faster for wide windows."""
-    if side == 1:
-        return layers
-    width = layers.shape[1]
-    down = functional.conv2d(layers, layers.new_ones(width, 1, side, 1), None, 1, "same", 1, width)
-    return functional.conv2d(down, layers.new_ones(width, 1, 1, side), None, 1, "same", 1, width)
-
-
 def _block_moments(weight: Tensor, means: Tensor, shallow: Tensor, middle: Tensor) -> Moments:
-    own = torch.cat([shallow, means.contiguous(memory_format=torch.channels_last)], dim=1)
-    return Moments.of(own, weight).pooled(halved).beside(middle).pooled(halved)
+    own = torch.cat([shallow.float(), means.contiguous(memory_format=torch.channels_last)], dim=1)
+    return Moments.of(own, weight).pooled(halved).beside(middle.float()).pooled(halved)

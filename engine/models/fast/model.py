@@ -19,7 +19,7 @@ from .network import FastNetwork
 from .scales import BLOCK, WINDOWS, Config
 
 # These set only speed and memory, in pixels of the photo.
-_VALUES_IN_TILE = 75_000_000
+_VALUES_IN_TILE = 54_000_000
 _TRUNK_VALUES_PER_PIXEL = 22
 _COPIES_OF_SCORES = 6
 

@@ -27,8 +27,8 @@ _WIDEST_CELL_METRES = 1.0  # so that wide labels do not cost a satellite image i
 _LABEL_WIDTH_TO_SHRINK = 96  # narrower labels lose accuracy at half size
 _SPAN_PER_LABEL_WIDTH = 4  # a context may judge a class whose labels are a quarter of its span
 _MOST_PASSES = 3
-# Context counts for more as the narrowest labels widen from the first width to the second.
-_WEIGHTED_WIDTHS, _CONTEXT_WEIGHTS = (30, 75), (0.12, 0.3)
+# Context counts for more as the narrowest labels widen between these widths in the image.
+_WEIGHTED_WIDTHS, _CONTEXT_WEIGHTS = (48, 150), (0.16, 0.6)
 
 
 class Window(NamedTuple):
@@ -42,12 +42,7 @@ class Window(NamedTuple):
         return (self.side + self.cover - 1) * BLOCK
 
 
-WINDOWS = (
-    Window(side=1, cover=3),
-    Window(side=3, cover=3),
-    Window(side=5, cover=5),
-    Window(side=7, cover=7),  # only where it suits every class
-)
+WINDOWS = (Window(side=1, cover=3), Window(side=3, cover=3), Window(side=5, cover=5))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,7 +53,6 @@ class Config:
     stages: int  # of the trunk
     contexts: int  # how many of WINDOWS are computed
     common_contexts: int  # how many of those suit the labels of every class
-    context_weight: float  # of the log probabilities of each
     passes: int  # of smoothing, each twice as wide as the last
 
     def __post_init__(self) -> None:
@@ -68,7 +62,6 @@ class Config:
             and self.cell in (1, 2, 4)
             and fewest_stages <= self.stages <= len(STRIDES)
             and self.common_contexts <= self.contexts <= len(WINDOWS)
-            and 0 <= self.context_weight <= 1
             and self.passes <= _MOST_PASSES
         ):
             raise ValueError("it declares a size out of range")
@@ -85,6 +78,10 @@ class Config:
 def wide_enough(widths: np.ndarray, window: Window) -> np.ndarray:
     """Which classes have labels wide enough to be judged by this context."""
     return widths * _SPAN_PER_LABEL_WIDTH >= window.span
+
+
+def context_weight(narrowest: float) -> float:
+    return float(np.interp(narrowest, _WEIGHTED_WIDTHS, _CONTEXT_WEIGHTS))
 
 
 def choose_scales(sensor: Sensor, class_widths: Sequence[float]) -> Config:
@@ -104,8 +101,7 @@ def choose_scales(sensor: Sensor, class_widths: Sequence[float]) -> Config:
     common_contexts = sum(classes == len(widths) for classes in suited)
     # Validation may call for wider context than the labels suggest. On a cube its margin would
     # cost too much reading to keep that open.
-    optional = sum(classes >= 2 or not sensor.is_cube for classes in suited[:-1])
-    contexts = max(optional, common_contexts)
+    contexts = sum(classes >= 2 or not sensor.is_cube for classes in suited)
     stages = sum(stride <= np.median(widths) for stride in STRIDES)
     smoothed_sides = [(2 * 2**turn + 1) * cell for turn in range(_MOST_PASSES)]
     return Config(
@@ -114,6 +110,5 @@ def choose_scales(sensor: Sensor, class_widths: Sequence[float]) -> Config:
         stages=max(int(stages), 2 if contexts else 1),
         contexts=int(contexts),
         common_contexts=int(common_contexts),
-        context_weight=float(np.interp(widths.min(), _WEIGHTED_WIDTHS, _CONTEXT_WEIGHTS)),
         passes=int(sum(2 * side <= widths.min() for side in smoothed_sides)),
     )

@@ -22,8 +22,8 @@ _INPUT_NOISE = 0.6  # in standard deviations of the perceptron's whitened inputs
 _VARIANCE_FLOOR = 0.3  # of a standardised feature: whitening blows up no flatter direction
 
 
-def fit_regression(layer: nn.Linear, values: Tensor, classes: Tensor, weights: Tensor) -> None:
-    """Logistic regression, with a ridge penalty on the standardised features."""
+def fit_regression(values: Tensor, classes: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
+    """A logistic regression's weight and bias, with a ridge penalty on standardised features."""
     # Whitening changes only how fast it converges, as the penalty is changed to match.
     mean, whitening, gains = _whitening(values)
     inputs = (values - mean) @ whitening
@@ -34,8 +34,9 @@ def fit_regression(layer: nn.Linear, values: Tensor, classes: Tensor, weights: T
             _cross_entropy(torch.addmm(bias[:, None], weight, inputs.T), classes, weights) + penalty
         )
 
-    weight, bias = _minimise(loss, _zeros_like(layer), _REGRESSION_STEPS)
-    _set_after_whitening(layer, weight, bias, mean, whitening)
+    start = _zero_layer(values.shape[1], int(classes.max()) + 1)
+    weight, bias = _minimise(loss, start, _REGRESSION_STEPS)
+    return _before_whitening(weight, bias, mean, whitening)
 
 
 def fit_perceptron(
@@ -61,9 +62,10 @@ def fit_perceptron(
         return _cross_entropy(logits, classes, weights) + penalty
 
     first = normal(*hidden.weight.shape) / hidden.in_features**0.5
-    start = [first, torch.zeros(hidden.out_features), *_zeros_like(output)]
+    start = [first, torch.zeros(hidden.out_features), *_zero_layer(len(first), len(output.bias))]
     first, first_bias, second, second_bias = _minimise(loss, start, _PERCEPTRON_STEPS)
-    _set_after_whitening(hidden, first, first_bias, mean, whitening)
+    first, first_bias = _before_whitening(first, first_bias, mean, whitening)
+    hidden.load_state_dict({"weight": first, "bias": first_bias})
     output.load_state_dict({"weight": second, "bias": second_bias})
 
 
@@ -72,8 +74,8 @@ def _cross_entropy(logits: Tensor, classes: Tensor, weights: Tensor) -> Tensor:
     return -logits.log_softmax(dim=0).gather(0, classes[None])[0] @ weights
 
 
-def _zeros_like(layer: nn.Linear) -> list[Tensor]:
-    return [torch.zeros(layer.weight.shape), torch.zeros(layer.out_features)]
+def _zero_layer(inputs: int, outputs: int) -> list[Tensor]:
+    return [torch.zeros(outputs, inputs), torch.zeros(outputs)]
 
 
 def _whitening(values: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -86,11 +88,12 @@ def _whitening(values: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     return scale.mean, scale.gain[:, None] * axes.float() * gains, gains
 
 
-def _set_after_whitening(
-    layer: nn.Linear, weight: Tensor, bias: Tensor, mean: Tensor, whitening: Tensor
-) -> None:
+def _before_whitening(
+    weight: Tensor, bias: Tensor, mean: Tensor, whitening: Tensor
+) -> tuple[Tensor, Tensor]:
+    """The layer that gives on raw values what this one gives on whitened ones."""
     weight = weight @ whitening.T
-    layer.load_state_dict({"weight": weight, "bias": bias - weight @ mean})
+    return weight, bias - weight @ mean
 
 
 def _minimise(loss: Callable[..., Tensor], start: Sequence[Tensor], steps: int) -> list[Tensor]:

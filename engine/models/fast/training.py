@@ -18,13 +18,13 @@ from ..layers.weights import pretrained_weights
 from ..trainer import Fitting, JobSummary, Recipe, Trainer
 from .features import Features, as_rows
 from .model import FastPredictor
-from .scales import BLOCK, WEIGHTS, WINDOWS, Config, choose_scales, wide_enough
+from .scales import BLOCK, WEIGHTS, WINDOWS, Config, choose_scales, context_weight, wide_enough
 from .solvers import fit_perceptron, fit_regression
 
 _FOLDS = 5
 _PLACES, _PLACES_PER_PIXEL, _FEWEST_PLACES_PER_CLASS = 6000, 2, 100  # more gained nothing
 # A covariance is shrunk by this, divided by the windows that the labels could hold side by side.
-_SHRINKAGE, _SHRINKAGE_LIMITS = 3.0, (0.003, 0.1)
+_SHRINKAGE, _SHRINKAGE_LIMITS = 3.0, (0.003, 1.0)
 _LOCAL_WINDOW = 7  # cells
 # Context judges classes with narrow labels only if it cuts the error on held-out labels to this.
 _CLEAR_GAIN = 0.5
@@ -104,22 +104,41 @@ class FastTrainer(Trainer):
         classes = torch.from_numpy(labelled.classes).long()
         weights = 1 / (torch.bincount(classes)[classes] * self.predictor.class_count)
         local = as_rows(features.local)
-        fit_regression(
-            network.regression, as_rows(features.local + features.trunk), classes, weights
-        )
+        self._fit_regression(features, classes, weights)
         fit_perceptron(network.hidden, network.output, local, classes, weights, rng)
         means = local[:, : network.extractor.channels].numpy()
         network.spectrum.fit(means, labelled.classes, _SHRINKAGE_LIMITS[0])
-        network.judged.copy_(torch.from_numpy(self._classes_to_judge(labelled, pixels)))
-        for index, discriminant in enumerate(network.discriminants):
-            values = as_rows(network.statistics(features, index)).numpy()
-            discriminant.fit(values, labelled.classes, self._shrinkage(index, pixels))
+        network.discriminant.fit(local.numpy(), labelled.classes, self._shrinkage(0, pixels))
+        self._fit_contexts(labelled, pixels)
         network.log_shares.zero_()
         if site is not None:
             # One step of expectation maximisation. More steps wipe out rare classes.
             logits = network.classify_places(site.features.to(self.predictor.device))
             shares = logits.softmax(dim=1).mean(dim=0) + self._share_of_one_stand(site).to(logits)
             network.log_shares.copy_(shares.log())
+
+    @torch.no_grad()
+    def mapped_shares(self, site: Samples) -> np.ndarray:
+        """Each class's share of the map. None is 0, as each was labelled somewhere."""
+        network = self.predictor.network
+        logits = network.classify_places(site.features.to(self.predictor.device))
+        mapped = (logits + network.log_shares).argmax(dim=1).cpu().numpy()
+        counts = 1 + np.bincount(mapped, minlength=self.predictor.class_count)
+        return np.asarray(counts / counts.sum())
+
+    def _fit_regression(self, features: Features, classes: Tensor, weights: Tensor) -> None:
+        """The mean of one regression on all stages, and one on the first stage alone.
+
+        Labels lie inside stands, so the former leans on deep stages, which miss small patches.
+        """
+        layer, depths = self.predictor.network.regression, {1, len(features.trunk)}
+        layer.weight.zero_()
+        layer.bias.zero_()
+        for depth in sorted(depths):
+            values = as_rows(features.local + features.trunk[:depth])
+            weight, bias = fit_regression(values, classes, weights)
+            layer.weight[:, : values.shape[1]] += weight.to(layer.weight) / len(depths)
+            layer.bias.add_(bias.to(layer.bias) / len(depths))
 
     def _share_of_one_stand(self, site: Samples) -> Tensor:
         """What one more stand of each class would add to the sample, which may have missed it."""
@@ -136,34 +155,44 @@ class FastTrainer(Trainer):
         features = samples.features.to(self.predictor.device)
         return as_rows([self.predictor.network.embedding(features)]).cpu()
 
-    def _window_pixels(self, index: int) -> int:
-        """The side in the image of what discriminant `index` reads."""
+    def _window_pixels(self, scale: int) -> int:
+        """The side in the image of a scale's window. 0 is the local scale; the contexts follow."""
         config = self.predictor.config
-        side = WINDOWS[index - 1].side * BLOCK if index else _LOCAL_WINDOW * config.cell
+        side = WINDOWS[scale - 1].side * BLOCK if scale else _LOCAL_WINDOW * config.cell
         return side * config.shrink
 
-    def _shrinkage(self, index: int, pixels: float) -> float:
-        windows = pixels / self._window_pixels(index) ** 2
+    def _shrinkage(self, scale: int, pixels: float) -> float:
+        windows = pixels / self._window_pixels(scale) ** 2
         return float(np.clip(_SHRINKAGE / windows, *_SHRINKAGE_LIMITS))
 
-    def _classes_to_judge(self, labelled: Samples, pixels: float) -> np.ndarray:
-        """[contexts, classes]: those with wide labels, or all if validation clearly says so."""
-        config = self.predictor.config
-        widths = self.class_widths / config.shrink
-        judged = np.array([wide_enough(widths, window) for window in WINDOWS])[: config.contexts]
-        if not judged.all():
-            some = labelled.select(np.arange(0, len(labelled.classes), _INNER_THINNING))
-            scales = range(config.common_contexts, config.contexts + 1)
-            errors = {index: self._held_out_error(some, index, pixels) for index in scales}
-            best, to_beat = min(errors, key=errors.__getitem__), errors[config.common_contexts]
-            if to_beat > _NEGLIGIBLE_ERROR and errors[best] < _CLEAR_GAIN * to_beat:
-                judged[:best] = True
-        return judged
+    def _fit_contexts(self, labelled: Samples, pixels: float) -> None:
+        """Each judges the classes with wide labels, or all if validation clearly says so."""
+        validated = self._validated_scale(labelled, pixels)
+        shrink, narrowest = self.predictor.config.shrink, self.class_widths.min()
+        if validated:
+            narrowest = max(narrowest, WINDOWS[validated - 1].span * shrink)
+        for index, context in enumerate(self.predictor.network.contexts):
+            values = _statistics(labelled.features, index + 1).numpy()
+            context.fit(values, labelled.classes, self._shrinkage(index + 1, pixels))
+            judged = wide_enough(self.class_widths / shrink, WINDOWS[index]) | (index < validated)
+            context.judged.copy_(torch.from_numpy(judged))
+            context.weight.fill_(context_weight(narrowest))
 
-    def _held_out_error(self, labelled: Samples, index: int, pixels: float) -> float:
-        """The mean error by class of one discriminant, where no two windows overlap."""
-        values = as_rows(self.predictor.network.statistics(labelled.features, index))
-        classes, side = labelled.classes, self._window_pixels(index)
+    def _validated_scale(self, labelled: Samples, pixels: float) -> int:
+        """One that is wider than the labels suggest, and clearly does better. 0 if none does."""
+        config = self.predictor.config
+        if config.common_contexts == config.contexts:
+            return 0
+        some = labelled.select(np.arange(0, len(labelled.classes), _INNER_THINNING))
+        scales = range(config.common_contexts, config.contexts + 1)
+        errors = {scale: self._held_out_error(some, scale, pixels) for scale in scales}
+        best, to_beat = min(errors, key=errors.__getitem__), errors[config.common_contexts]
+        return best if to_beat > _NEGLIGIBLE_ERROR and errors[best] < _CLEAR_GAIN * to_beat else 0
+
+    def _held_out_error(self, labelled: Samples, scale: int, pixels: float) -> float:
+        """The mean error by class of one scale's discriminant, where no two windows overlap."""
+        values = _statistics(labelled.features, scale)
+        classes, side = labelled.classes, self._window_pixels(scale)
         places = labelled.places * (2 * side, 1, 1)  # no two images are near each other
         by_class = np.unique(np.stack([classes, labelled.labels]), axis=1, return_inverse=True)[1]
         right = np.zeros(len(classes))
@@ -175,6 +204,10 @@ class FastTrainer(Trainer):
             present, members = np.unique(classes[apart], return_inverse=True)
             if held.any() and len(present) > 1:
                 discriminant = Discriminant(values.shape[1], len(present), components=0)
-                discriminant.fit(values[apart].numpy(), members, self._shrinkage(index, pixels))
+                discriminant.fit(values[apart].numpy(), members, self._shrinkage(scale, pixels))
                 right[held] = present[discriminant(values[held]).argmax(dim=1)] == classes[held]
         return float(1 - np.mean(np.bincount(classes, right) / np.bincount(classes).clip(min=1)))
+
+
+def _statistics(features: Features, scale: int) -> Tensor:
+    return as_rows([features.contexts[scale - 1]] if scale else features.local)

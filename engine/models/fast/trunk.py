@@ -20,7 +20,7 @@ WIDTHS = (16 + 72, 120, 200)  # of each stage's features
 _IMAGENET_MEAN, _IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _NORM_EPSILON = 1e-5
 # For each stage, in rows of its input: what an output can see, and what fits a CPU's cache.
-_OVERLAPS, _STRIP_ROWS = (12, 8, 6), (128, 96, 96)
+_OVERLAPS, _STRIP_ROWS = (12, 8, 6), (256, 192, 192)
 
 
 class _Shape(NamedTuple):

@@ -15,7 +15,7 @@ from .scaling import Standardise
 DISCRIMINANT_STD = 1 / 3  # within a class, so that classes lie about 1 apart
 # More principal components than this drown the distance by which unfamiliar ground is found.
 DISSIMILARITY_COMPONENTS = 16
-_PRINCIPAL_STD = 0.05
+PRINCIPAL_STD = 0.05
 STD_FLOOR = 0.1  # keeps a nearly constant feature or component from being blown up
 
 
@@ -73,6 +73,12 @@ class Reduction(nn.Module):
             principal = principal * self.principal_std / np.maximum(stds, STD_FLOOR)
             self.axes[self.discriminants :][: len(principal)] = torch.from_numpy(principal)
 
+    def centres(self, values: np.ndarray, classes: np.ndarray) -> Tensor:
+        """Each class's mean along the discriminants, in standard deviations within a class."""
+        means = np.stack([values[classes == k].mean(axis=0) for k in range(self.discriminants + 1)])
+        reduced = self(torch.from_numpy(means).to(self.axes))
+        return reduced[:, : self.discriminants] / DISCRIMINANT_STD
+
     def forward(self, *parts: Tensor) -> Tensor:
         weight = self.axes * self.scale.gain
         return linear(parts, weight, -weight @ self.scale.mean)
@@ -86,27 +92,20 @@ class Discriminant(nn.Module):
 
     def __init__(self, width: int, class_count: int, components: int) -> None:
         super().__init__()
-        self.reduce = Reduction(width, class_count, components, _PRINCIPAL_STD)
+        self.reduce = Reduction(width, class_count, components, PRINCIPAL_STD)
         self.register_buffer("weight", torch.zeros(class_count, width))
         self.register_buffer("bias", torch.zeros(class_count))
 
     def fit(self, values: np.ndarray, classes: np.ndarray, shrinkage: float) -> None:
         reduce = self.reduce
         reduce.fit(values, classes, shrinkage)
-        means = np.stack([values[classes == k].mean(axis=0) for k in range(len(self.bias))])
         axes = reduce.axes[: reduce.discriminants] / DISCRIMINANT_STD
-        centres = reduce.scale(torch.from_numpy(means).to(axes)) @ axes.T
+        centres = reduce.centres(values, classes)
         self.weight.copy_(centres @ axes * reduce.scale.gain)
         self.bias.copy_(-centres.square().sum(dim=1) / 2 - self.weight @ reduce.scale.mean)
 
     def forward(self, *parts: Tensor) -> Tensor:
         return linear(parts, self.weight, self.bias)
-
-    def square_distances(self, *parts: Tensor) -> Tensor:
-        """From each class's centre along the discriminants, in standard deviations."""
-        position = self.reduce(*parts)[:, : self.reduce.discriminants] / DISCRIMINANT_STD
-        # A class's score is centre . position - |centre|^2 / 2.
-        return (position.square().sum(dim=1, keepdim=True) - 2 * self(*parts)).clamp_(min=0)
 
 
 def linear(parts: Sequence[Tensor], weight: Tensor, bias: Tensor) -> Tensor:

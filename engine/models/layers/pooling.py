@@ -20,6 +20,8 @@ def masked_mean(values: Tensor, weights: Tensor, pool: Pool) -> Tensor:
 
 def box_sum(layers: Tensor, side: int, factor: float = 1) -> Tensor:
     """`factor` times the sum over a square of odd `side` around each cell, with zeros outside."""
+    if side == factor == 1:
+        return layers
     kernel = layers.new_full((layers.shape[1], 1, side, side), factor)
     return functional.conv2d(layers, kernel, padding=side // 2, groups=layers.shape[1])
 

@@ -75,7 +75,7 @@ def test_a_cell_scores_the_same_in_any_tile_or_strip(sensor, widths, monkeypatch
     patch = made_up_patch(sensor, 2 * (layout.halo + 2 * layout.step), 1, rng)
     patch.valid[: layout.halo + 5, : layout.halo + 9] = False
     wide = tile_logits(predictor, patch)
-    for module in ("fast.trunk", "fast.features", "fast.network", "layers.smoothing"):
+    for module in ("fast.bands", "fast.trunk", "fast.features", "fast.network", "layers.smoothing"):
         whole = lambda function, layers, *_: list(function(*layers))  # noqa: E731
         monkeypatch.setattr(f"engine.models.{module}.in_strips", whole)
     narrow = tile_logits(predictor, patch.crop(patch.box.grown(-layout.step)))
@@ -116,9 +116,11 @@ def test_a_refit_forgets_the_earlier_labels():
 def test_context_never_outvotes_a_class_with_narrow_labels():
     trainer, samples = fitted(Sensor(3), (9, 50, 50))
     network = trainer.predictor.network
-    network.judged[:] = torch.tensor([False, True, True])
+    for context in network.contexts:
+        context.judged[:] = torch.tensor([False, True, True])
     shares = network.classify_places(samples.features).softmax(dim=1)
-    network.judged[:] = False
+    for context in network.contexts:
+        context.judged[:] = False
     local_shares = network.classify_places(samples.features).softmax(dim=1)
     assert_close(shares[:, 0], local_shares[:, 0])
     assert not torch.allclose(shares[:, 1], local_shares[:, 1], atol=0.01)
@@ -173,11 +175,11 @@ def test_the_regression_is_scikit_learns():
     rng = np.random.default_rng(0)
     classes = np.arange(300) % 3
     values = (rng.normal(size=(300, 6)) + classes[:, None]) @ rng.normal(size=(6, 6)) + 5
-    layer, rows = torch.nn.Linear(6, 3), torch.tensor(values).float()
-    solvers.fit_regression(layer, rows, torch.tensor(classes), torch.full((300,), 1 / 300))
+    rows = torch.tensor(values).float()
+    layer = solvers.fit_regression(rows, torch.tensor(classes), torch.full((300,), 1 / 300))
     standard = (values - values.mean(axis=0)) / values.std(axis=0)
     reference = LogisticRegression(C=1 / (300 * solvers._REGRESSION_PENALTY)).fit(standard, classes)
-    found = layer(rows).softmax(dim=1).detach().numpy()
+    found = functional.linear(rows, *layer).softmax(dim=1).detach().numpy()
     assert found == pytest.approx(reference.predict_proba(standard), abs=0.01)
 
 
@@ -217,4 +219,4 @@ def test_validation_widens_the_context_of_small_labels_in_wide_stands():
         parts.append(trainer.sample(MarkedPatch(patch, rows, columns, labels % 2, labels, places)))
     trainer.fit(Samples.join(parts), None, 30 * 64, rng)
     assert trainer.predictor.config.common_contexts == 0
-    assert trainer.predictor.network.judged[:2].all()
+    assert all(context.judged.all() for context in trainer.predictor.network.contexts[:2])

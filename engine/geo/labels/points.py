@@ -1,0 +1,83 @@
+"""Allow for the GPS error of labelled points."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+import shapely
+
+from ...errors import CallunaError
+from ...io.tables import find_name, parse_number
+from ...runtime import progress
+from ...tasks.limits import MAX_POINT_ERROR
+from ..grid import Grid
+from .files import Drawn
+from .shapes import Labels
+
+# In metres. The last three are the names that QField, ArcGIS Field Maps and Darwin Core use.
+ERROR_FIELDS = (
+    "gps_error",
+    "horizontal_accuracy",
+    "position_horizontal_accuracy",
+    "esrignss_h_rms",
+    "coordinateUncertaintyInMeters",
+)
+# A disc as wide as the whole error takes in too much of the neighbours. Chosen on two of the
+# densely labelled sites, with points that were moved at random.
+_RADIUS_PER_ERROR = 0.5
+_CHORDS_PER_QUARTER = 4
+
+
+def with_gps_error(labels: Labels, drawn: Drawn, grid: Grid, stated: float | None) -> Labels:
+    """Grow each point into a disc, by the error that the user states or else by its own."""
+    is_point = shapely.get_dimensions(drawn.shapes[labels.origins]) == 0
+    field = find_name(ERROR_FIELDS, list(drawn.fields))
+    if not is_point.any():
+        return labels
+    if not grid.pixel_metres:
+        if stated:
+            raise CallunaError(
+                "--point-error is in metres, but the imagery has no pixel size. Leave it out, or "
+                "georeference the imagery."
+            )
+        return labels
+    if stated is not None:
+        errors = np.full(len(labels), stated)
+    elif field:
+        errors = _errors_in(drawn.fields[field])[labels.origins]
+    else:
+        return labels
+    radii = is_point * _RADIUS_PER_ERROR * errors / max(grid.pixel_metres)
+    centres = shapely.centroid(labels.shapes)
+    radii = np.minimum(radii, _room(centres, labels))
+    grows = radii > 1
+    if not grows.any():
+        return labels
+    source = "--point-error" if stated else f"the field '{field}'"
+    progress.say(f"{grows.sum()} points count as discs, to allow for the GPS error in {source}.")
+    discs = shapely.buffer(centres[grows], radii[grows], quad_segs=_CHORDS_PER_QUARTER)
+    shapes = labels.shapes.copy()
+    shapes[grows] = shapely.intersection(discs, grid.box.polygon)
+    return labels.reshaped(shapes)
+
+
+def _errors_in(values: np.ndarray) -> np.ndarray:
+    """A point without a usable figure gets the median of the others."""
+    numbers = np.array([parse_number(str(value)) or math.nan for value in values.tolist()])
+    known = numbers > 0
+    typical = np.median(numbers[known]) if known.any() else 0.0
+    return np.where(known, numbers, typical).clip(max=MAX_POINT_ERROR)
+
+
+def _room(centres: np.ndarray, labels: Labels) -> np.ndarray:
+    """Half the way to the nearest label of another class, so that no two classes overlap."""
+    room = np.full(len(labels), np.inf)
+    for k in np.unique(labels.classes):
+        own = np.flatnonzero(labels.classes == k)
+        others = shapely.STRtree(labels.shapes[labels.classes != k])
+        (found, _), distances = others.query_nearest(
+            centres[own], return_distance=True, all_matches=False
+        )
+        room[own[found]] = distances / 2
+    return room
