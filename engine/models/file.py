@@ -94,5 +94,6 @@ def load_model(path: Path, device: torch.device) -> Model:
         ValueError,
     ) as error:
         raise damaged(path, error) from error
+    predictor.trim_halo()
     model.as_module().to(device).eval()
     return model

@@ -57,6 +57,9 @@ class Predictor(nn.Module):
     def device(self) -> torch.device:
         return device_of(self)
 
+    def trim_halo(self) -> None:
+        """Once its weights are known, a model may find that it needs a narrower margin."""
+
     def predict(self, inputs: Sequence[Inputs]) -> Scores:
         batch = to_device(collate(inputs), self.device)
         with mixed_precision(self.device):

@@ -15,7 +15,7 @@ from ..grid import Grid
 from .files import Drawn
 from .shapes import Labels
 
-# In metres. The last three are the names that QField, ArcGIS Field Maps and Darwin Core use.
+# In metres. The last three follow QField's variable, ArcGIS Field Maps and Darwin Core.
 ERROR_FIELDS = (
     "gps_error",
     "horizontal_accuracy",

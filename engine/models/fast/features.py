@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -21,7 +21,7 @@ from .trunk import WIDTHS, Trunk
 _TENT_DILATIONS = (1, 2)  # in cells: with the cell itself, windows of 1, 3 and 7
 _LEAST_STD = 0.015  # about one grey level of a photo; it keeps the log of a flat area finite
 # These set only the speed: rows of the map, and of the first stage.
-_STRIP_CELLS, _STRIP_ROWS = 48, 16
+_STRIP_CELLS, _STRIP_ROWS = 32, 16
 
 
 class Features(NamedTuple):
@@ -72,13 +72,23 @@ class FeatureExtractor(nn.Module):
         self.trunk_width = sum(WIDTHS[: config.stages])
         self.context_width = 2 * (channels + WIDTHS[0] + WIDTHS[1])
 
-    def forward(self, batch: Batch, *, with_contexts: bool = True) -> Features:
+    def forward(
+        self,
+        batch: Batch,
+        from_local: Callable[[list[Tensor]], list[Tensor]] = list,
+        *,
+        with_contexts: bool = True,
+    ) -> Features:
+        """`from_local` replaces each strip of local statistics, which are large, with its use."""
         with mixed_precision(batch["photo"].device, on_cpu=True):
             trunk = self.trunk(batch["photo"])
-        channels, cover, cell = batch["channels"], batch["cover"], self.config.cell
-        sums, *local = in_strips(
-            self.local, [channels, cover], _STRIP_CELLS * cell, sum(_TENT_DILATIONS) * cell
-        )
+
+        def of_strip(channels: Tensor, cover: Tensor) -> list[Tensor]:
+            sums, *local = self.local(channels, cover)
+            return [sums, *from_local(local)]
+
+        layers, cell = [batch["channels"], batch["cover"]], self.config.cell
+        sums, *local = in_strips(of_strip, layers, _STRIP_CELLS * cell, sum(_TENT_DILATIONS) * cell)
         return Features(local, trunk, self._contexts(sums, trunk) if with_contexts else [])
 
     def local(self, channels: Tensor, cover: Tensor) -> list[Tensor]:

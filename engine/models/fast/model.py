@@ -11,6 +11,7 @@ import torch
 
 from ...geo.patch import Patch
 from ...geo.sensor import Sensor
+from ..layers.discriminant import DISSIMILARITY_COMPONENTS
 from ..network import Scores
 from ..predictor import Layout, Predictor, core_of
 from .bands import FastPreprocessor
@@ -19,7 +20,7 @@ from .network import FastNetwork
 from .scales import BLOCK, WINDOWS, Config
 
 # These set only speed and memory, in pixels of the photo.
-_VALUES_IN_TILE = 54_000_000
+_VALUES_IN_TILE = 50_000_000
 _TRUNK_VALUES_PER_PIXEL = 22
 _COPIES_OF_SCORES = 6
 
@@ -37,16 +38,28 @@ class FastPredictor(Predictor):
         channels, textured = self.preprocessor.channels, self.preprocessor.textured
         extractor = FeatureExtractor(config, channels, textured)
         self.network = FastNetwork(config, extractor, class_count)
-        per_cell = extractor.local_width + _COPIES_OF_SCORES * class_count
-        per_pixel = _TRUNK_VALUES_PER_PIXEL + 2 * channels + per_cell / config.cell**2
-        tile = math.sqrt(_VALUES_IN_TILE / per_pixel) - 2 * config.halo
-        window = WINDOWS[config.contexts - 1].span if config.contexts else 2 * config.halo
-        self.layout = Layout(
+        self.layout = self._layout(config.contexts)
+
+    def trim_halo(self) -> None:
+        """A context that judges no classes needs no margin."""
+        in_use = [index + 1 for index, _ in self.network.contexts_in_use()]
+        self.layout = self._layout(max(in_use, default=0))
+
+    def _layout(self, contexts: int) -> Layout:
+        config, preprocessor = self.config, self.preprocessor
+        per_cell = _COPIES_OF_SCORES * self.class_count + len(preprocessor.textured)
+        if not config.common_contexts:  # the embedding is then on the map's cells
+            per_cell += DISSIMILARITY_COMPONENTS + self.class_count
+        per_pixel = _TRUNK_VALUES_PER_PIXEL + 2 * preprocessor.channels + per_cell / config.cell**2
+        halo = config.halo(contexts)
+        tile = math.sqrt(_VALUES_IN_TILE / per_pixel) - 2 * halo
+        window = WINDOWS[contexts - 1].span if contexts else 2 * halo
+        return Layout(
             window=window * config.shrink,
             cell=config.cell * config.shrink,
-            halo=config.halo * config.shrink,
+            halo=halo * config.shrink,
             step=BLOCK * config.shrink,
-            tile=max(config.halo, int(tile) // BLOCK * BLOCK) * config.shrink,
+            tile=max(halo, int(tile) // BLOCK * BLOCK) * config.shrink,
             sample=window * config.shrink,
         )
 

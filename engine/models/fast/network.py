@@ -6,15 +6,14 @@ NEON's training labels.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Callable, Sequence
 from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ..layers.discriminant import DISSIMILARITY_COMPONENTS, Discriminant
+from ..layers.discriminant import DISSIMILARITY_COMPONENTS, Discriminant, linear
 from ..layers.pooling import block_mean, box_mean, resized
 from ..layers.smoothing import smooth_along_colour
 from ..layers.strips import in_strips
@@ -30,7 +29,7 @@ _DISCRIMINANT_WEIGHT, _SPECTRUM_WEIGHT = 0.18, 0.25
 # Labels lie inside stands, so the discriminant of a neighbourhood goes astray at the edge of one.
 # Its say is bounded, and a cell whose own bands are distinct can outvote it.
 _LEAST_LOG_PROBABILITY = -20
-_VALUES_IN_CACHE = 500_000  # sets only the speed
+_STRIP_ROWS = 24  # sets only the speed
 
 
 class FastNetwork(Network):
@@ -65,20 +64,21 @@ class FastNetwork(Network):
     def forward(self, batch: Batch) -> Scores:
         # Half precision would lose the variances, which are differences of large sums.
         with torch.autocast(batch["photo"].device.type, enabled=False):
-            features = self.extractor(batch, with_contexts=bool(self._contexts_in_use()))
-            return self.classify(features, batch["cover"])
+            with_contexts = bool(self.contexts_in_use())
+            features = self.extractor(batch, self._local_reader(), with_contexts=with_contexts)
+            return self._classify(features, batch["cover"])
 
-    def classify(self, features: Features, cover: Tensor) -> Scores:
-        """`cover` is each photo pixel's share of valid data."""
+    def _classify(self, features: Features, cover: Tensor) -> Scores:
+        """`features.local` is what `_local_reader` gave. `cover` is the share of valid data."""
         config = self.config
         cells = block_mean(cover, config.cell)
         blocks = block_mean(cells, BLOCK // config.cell)
-        logits = self._local_logits(features)
+        logits, colours, *local_embedding = features.local
+        logits = logits.add_(resized(self._from_trunk(features.trunk), logits))
         if config.passes:
-            colours = features.local[0][:, self.extractor.textured]
             logits = smooth_along_colour(logits, colours, cells, config.passes)
-        embedding = None if config.common_contexts else self.embedding(features)
-        for index, context in self._contexts_in_use():
+        embedding = None if config.common_contexts else local_embedding[0]
+        for index, context in self.contexts_in_use():
             reduced = context.reduce(features.contexts[index])
             likelihoods, side = context.likelihoods(reduced) * blocks, WINDOWS[index].cover
             # A window across a boundary is unlike every class, so its neighbours outweigh it.
@@ -89,8 +89,8 @@ class FastNetwork(Network):
 
     def classify_places(self, features: Features) -> Tensor:
         """Logits [count, classes] of separate places, before the classes' shares are added."""
-        logits = self._local_logits(features)
-        for index, context in self._contexts_in_use():
+        logits = self._local_reader()(features.local)[0] + self._from_trunk(features.trunk)
+        for index, context in self.contexts_in_use():
             reduced = context.reduce(features.contexts[index])
             logits = context.vote(logits, context.likelihoods(reduced))
         return logits[0, :, :, 0].T
@@ -101,53 +101,59 @@ class FastNetwork(Network):
             return self.contexts[common - 1].reduce(features.contexts[common - 1])
         return self.discriminant.reduce(*features.local)
 
-    def _contexts_in_use(self) -> list[tuple[int, Context]]:
+    def contexts_in_use(self) -> list[tuple[int, Context]]:
         return [
             (index, context)
             for index, context in enumerate(self.contexts)
             if context.judged.sum() > 1 or index < self.config.common_contexts
         ]
 
-    def _local_logits(self, features: Features) -> Tensor:
-        widths = [self.extractor.local_width, *(stage.shape[1] for stage in features.trunk)]
-        of_bands, *of_stages = (_REGRESSION_WEIGHT * self.regression.weight).split(widths, dim=1)
-        logits = self._from_bands(features.local, of_bands)
+    def _from_trunk(self, stages: Sequence[Tensor]) -> Tensor:
+        """The regression's scores from the trunk, on the grid of its first stage."""
+        weights = _REGRESSION_WEIGHT * self.regression.weight[:, self.extractor.local_width :]
+        weights = weights.split([stage.shape[1] for stage in stages], dim=1)
         # Resizing a few class scores gives the same as resizing many features.
-        *finer, from_trunk = (
-            in_strips(partial(_projected, own), [stage], _rows_in_cache(stage, stage.shape[1]))[0]
-            for stage, own in zip(features.trunk, of_stages, strict=True)
-        )
+        *finer, logits = map(_projected, stages, weights)
         for scores in reversed(finer):
-            from_trunk = scores + resized(from_trunk, scores)
-        return logits.add_(resized(from_trunk, logits))
+            logits = scores + resized(logits, scores)
+        return logits
 
-    def _from_bands(self, local: Sequence[Tensor], regression_weight: Tensor) -> Tensor:
-        """All that reads the local statistics, with its first layers as one matrix product."""
-        classes = len(self.log_shares)
-        others = self.extractor.local_width - self.extractor.channels  # after the cell's means
-        spectrum_weight = _SPECTRUM_WEIGHT * functional.pad(self.spectrum.weight, (0, others))
-        shift = _REGRESSION_WEIGHT * self.regression.bias + _SPECTRUM_WEIGHT * self.spectrum.bias
-        weight = torch.cat(
-            [regression_weight + spectrum_weight, self.discriminant.weight, self.hidden.weight]
-        )
-        bias = torch.cat([shift, self.discriminant.bias, self.hidden.bias])
+    def _local_reader(self) -> Callable[[list[Tensor]], list[Tensor]]:
+        """From local statistics to logits, colours and, unless a context gives it, the embedding.
 
-        def of_strip(*parts: Tensor) -> list[Tensor]:
-            inputs = torch.cat(parts, dim=1)
-            outputs = (weight @ inputs.flatten(2)).add_(bias[:, None])
-            regressed, scores, hidden = outputs.split([classes, classes, HIDDEN_UNITS], dim=1)
+        The first layers of all that reads the statistics run as one matrix product.
+        """
+        extractor, spectrum = self.extractor, self.spectrum
+        others = extractor.local_width - extractor.channels  # after the cell's means
+        linear_weight = _REGRESSION_WEIGHT * self.regression.weight[:, : extractor.local_width]
+        linear_weight += _SPECTRUM_WEIGHT * functional.pad(spectrum.weight, (0, others))
+        linear_bias = _REGRESSION_WEIGHT * self.regression.bias + _SPECTRUM_WEIGHT * spectrum.bias
+        layers = [
+            (linear_weight, linear_bias),
+            (self.discriminant.weight, self.discriminant.bias),
+            (self.hidden.weight, self.hidden.bias),
+        ]
+        if not self.config.common_contexts:
+            layers.append(self.discriminant.reduce.as_layer())
+        weight, bias = (torch.cat(parts) for parts in zip(*layers, strict=True))
+        widths = [len(own) for own, _ in layers]
+
+        def read(local: list[Tensor]) -> list[Tensor]:
+            outputs = linear([torch.cat(local, dim=1)], weight, bias)
+            logits, scores, hidden, *embedding = outputs.split(widths, dim=1)
             behind_best = scores.sub_(scores.amax(dim=1, keepdim=True))
-            perceived = (self.output.weight @ hidden.relu_()).add_(self.output.bias[:, None])
-            logits = regressed.add(perceived, alpha=_PERCEPTRON_WEIGHT)
             logits.add_(behind_best.clamp_(min=_LEAST_LOG_PROBABILITY), alpha=_DISCRIMINANT_WEIGHT)
-            return [logits.unflatten(2, inputs.shape[2:])]
+            perceived = linear([hidden.relu_()], self.output.weight, self.output.bias)
+            logits.add_(perceived, alpha=_PERCEPTRON_WEIGHT)
+            return [logits, local[0][:, extractor.textured], *embedding]
 
-        return in_strips(of_strip, local, _rows_in_cache(local[0], len(weight)))[0]
-
-
-def _rows_in_cache(layers: Tensor, width: int) -> int:
-    return max(1, _VALUES_IN_CACHE // (width * layers.shape[-1]))
+        return read
 
 
-def _projected(weight: Tensor, stage: Tensor) -> list[Tensor]:
-    return [(weight @ stage.float().flatten(2)).unflatten(2, stage.shape[2:])]
+def _projected(stage: Tensor, weight: Tensor) -> Tensor:
+    """In strips, as the stage is widened to single precision first."""
+
+    def of_strip(strip: Tensor) -> list[Tensor]:
+        return [(weight @ strip.float().flatten(2)).unflatten(2, strip.shape[2:])]
+
+    return in_strips(of_strip, [stage], _STRIP_ROWS)[0]

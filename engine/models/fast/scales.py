@@ -66,13 +66,13 @@ class Config:
         ):
             raise ValueError("it declares a size out of range")
 
-    @property
-    def halo(self) -> int:
+    def halo(self, contexts: int) -> int:
+        """With the first so many of WINDOWS."""
         smoothing = (2**self.passes - 1) * self.cell
         local = round_up(_STAGE_REACHES[self.stages - 1] + smoothing, BLOCK)
-        if not self.contexts:
+        if not contexts:
             return local
-        return max(local, (WINDOWS[self.contexts - 1].span - BLOCK) // 2 + _CONTEXT_MARGIN)
+        return max(local, (WINDOWS[contexts - 1].span - BLOCK) // 2 + _CONTEXT_MARGIN)
 
 
 def wide_enough(widths: np.ndarray, window: Window) -> np.ndarray:

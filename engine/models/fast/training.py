@@ -70,7 +70,8 @@ class FastTrainer(Trainer):
         layout = self.predictor.layout
         # What lies in the outer half of a halo hardly changes the features at a place.
         margin = max(layout.halo // 2, layout.step)
-        return WindowSpec(side=2 * margin, cell=layout.cell, reach=layout.halo)
+        # A place among others is read with its whole halo, so the gap must hold two.
+        return WindowSpec(side=2 * margin, cell=layout.cell, reach=2 * layout.halo - margin)
 
     def load_pretrained(self, folder: Path | None) -> None:
         with pretrained_weights(WEIGHTS, folder) as weights:
@@ -177,6 +178,7 @@ class FastTrainer(Trainer):
             judged = wide_enough(self.class_widths / shrink, WINDOWS[index]) | (index < validated)
             context.judged.copy_(torch.from_numpy(judged))
             context.weight.fill_(context_weight(narrowest))
+        self.predictor.trim_halo()
 
     def _validated_scale(self, labelled: Samples, pixels: float) -> int:
         """One that is wider than the labels suggest, and clearly does better. 0 if none does."""

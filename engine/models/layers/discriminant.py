@@ -79,9 +79,13 @@ class Reduction(nn.Module):
         reduced = self(torch.from_numpy(means).to(self.axes))
         return reduced[:, : self.discriminants] / DISCRIMINANT_STD
 
-    def forward(self, *parts: Tensor) -> Tensor:
+    def as_layer(self) -> tuple[Tensor, Tensor]:
+        """The weight and the bias that do all of it."""
         weight = self.axes * self.scale.gain
-        return linear(parts, weight, -weight @ self.scale.mean)
+        return weight, -weight @ self.scale.mean
+
+    def forward(self, *parts: Tensor) -> Tensor:
+        return linear(parts, *self.as_layer())
 
 
 class Discriminant(nn.Module):

@@ -6,10 +6,37 @@ from hypothesis import strategies as st
 from sklearn import metrics as reference
 
 from engine.evaluation.estimators import StratifiedSample, allocate
-from engine.evaluation.metrics import calibration_error, figures, intervals, weakest_classes
+from engine.evaluation.metrics import (
+    calibration_error,
+    figures,
+    from_labels,
+    intervals,
+    summarise,
+    weakest_classes,
+)
 from engine.evaluation.tally import Tally
 from engine.models.calibration import TemperatureScaler
 from engine.tasks.monitoring import Sample
+
+
+@given(st.integers(0, 10**6))
+def test_classes_count_by_their_shares_of_the_map(seed):
+    rng = np.random.default_rng(seed)
+    true, shares = np.arange(200) % 4, rng.dirichlet(np.ones(4))
+    mapped = np.where(rng.random(200) < 0.7, true, rng.integers(4, size=200))
+    tally = Tally.empty(true, np.arange(200), 4)
+    tally.add(np.arange(200), mapped)
+    found, weights = summarise(tally, "abcd", shares), {"sample_weight": shares[true]}
+    expected = {
+        "overall_accuracy": reference.accuracy_score(true, mapped, **weights),
+        "kappa": reference.cohen_kappa_score(true, mapped, **weights),
+        "macro_f1": reference.f1_score(true, mapped, average="macro", **weights),
+    }
+    for key, value in expected.items():
+        assert found[key] == pytest.approx(value)
+        assert from_labels(true, mapped, shares)[key] == pytest.approx(value)
+        assert found["intervals"][key][0] < value < found["intervals"][key][1]
+    assert [entry["support"] for entry in found["classes"]] == [50] * 4
 
 
 @given(st.integers(0, 10**6))

@@ -113,6 +113,15 @@ def test_a_refit_forgets_the_earlier_labels():
     )
 
 
+def test_a_context_that_judges_no_classes_costs_no_margin():
+    unused, used = (fitted(Sensor(3), (9, width, 50))[0].predictor for width in (9, 50))
+    assert unused.config.contexts == used.config.contexts == 3
+    assert unused.layout.halo < used.layout.halo
+    patch = made_up_patch(Sensor(3), 2 * unused.layout.halo + 96, 1, np.random.default_rng(1))
+    inner = tile_logits(unused, patch.crop(patch.box.grown(-32)))
+    assert_close(inner, tile_logits(unused, patch)[..., 16:-16, 16:-16], atol=2e-3, rtol=0)
+
+
 def test_context_never_outvotes_a_class_with_narrow_labels():
     trainer, samples = fitted(Sensor(3), (9, 50, 50))
     network = trainer.predictor.network
@@ -146,7 +155,7 @@ def test_the_narrowest_labels_set_the_cell_and_the_smoothing(sensor, widths, cel
 def test_any_labels_get_scales_that_a_model_file_may_hold(bands, widths):
     config = choose_scales(Sensor(bands, 1), widths)
     assert config.cell * config.shrink <= max(1, min(widths) / 3)
-    assert config.halo % 16 == 0
+    assert config.halo(config.contexts) % 16 == 0
 
 
 @given(SEEDS, st.integers(0, TURNS - 1))

@@ -41,7 +41,14 @@ def test_a_rare_class_with_as_many_labels_is_not_mapped_too_large(tmp_path):
     corners = np.argwhere(np.ones((4, 4))) * 60
     squares = [(2, top + 3, left + 3, 6) for top, left in corners]
     squares += [(1, top + 33, left + 33, 6) for top, left in corners]
-    _, found = map_from(pixels, squares, tmp_path)
+    result, found = map_from(pixels, squares, tmp_path)
+    validation = result["validation"]
+    assert validation["class_shares"][1] == pytest.approx((found == 2).mean(), abs=0.02)
+    recalls = [entry["recall"] for entry in validation["classes"]]
+    assert validation["overall_accuracy"] == pytest.approx(
+        np.dot(recalls, validation["class_shares"])
+    )
+    assert validation["overall_accuracy"] == pytest.approx(((found == 2) == rare).mean(), abs=0.05)
     assert 0.5 < (found == 2).mean() / rare.mean() < 1.5
     assert (found[rare] == 2).mean() > 0.5
 
