@@ -23,6 +23,7 @@ from engine.geo.labels.files import place, read_drawn
 from engine.geo.maps.files import Band, write_band
 from engine.geo.patch import TURNS, UNKNOWN, Patch, turned, window_at
 from engine.io.outputs import staging
+from engine.runtime.device import mixed_precision
 
 # Takes a tile with its margin, and gives the class of each pixel inside the margin.
 Classifier = Callable[[Patch], np.ndarray]
@@ -30,7 +31,8 @@ Classifier = Callable[[Patch], np.ndarray]
 TILE, MARGIN = 512, 32
 TREES, PIXELS = 100, 20_000
 WIDEST_SIGMA = 8
-STEPS, BATCH, CROP, LEARNING_RATE = 300, 8, 96, 1e-3
+STEPS, BATCH, CROP = 300, 8, 96
+LEARNING_RATES = [1e-4, 1e-2]  # of the encoder, and of the rest
 
 
 def tiles_of(site: Patch) -> list[tuple[Box, Patch]]:
@@ -91,10 +93,13 @@ class UNet(nn.Module):
         self.classifier = nn.Conv2d(width, class_count, 1)
 
     def forward(self, pixels: Tensor) -> Tensor:
-        hidden, *skips = [*reversed(self.encoder(pixels)), pixels]
-        for layer, skip in zip(self.decoder, skips, strict=True):
-            hidden = layer(torch.cat([functional.interpolate(hidden, skip.shape[2:]), skip], dim=1))
-        return self.classifier(hidden)
+        pixels = pixels.contiguous(memory_format=torch.channels_last)
+        with mixed_precision(pixels.device, on_cpu=True):
+            hidden, *skips = [*reversed(self.encoder(pixels)), pixels]
+            for layer, skip in zip(self.decoder, skips, strict=True):
+                wider = functional.interpolate(hidden, skip.shape[2:])
+                hidden = layer(torch.cat([wider, skip.to(wider)], dim=1))
+        return self.classifier(hidden.float())
 
 
 def unet(site: Patch) -> Classifier:
@@ -110,8 +115,9 @@ def unet(site: Patch) -> Classifier:
         return torch.from_numpy((pixels - mean) / std).float().nan_to_num()
 
     network = UNet(len(site.pixels), len(places))
-    optimiser = torch.optim.AdamW(network.parameters(), LEARNING_RATE)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, LEARNING_RATE, total_steps=STEPS)
+    parts = [network.encoder, nn.ModuleList([network.decoder, network.classifier])]
+    optimiser = torch.optim.AdamW([{"params": part.parameters()} for part in parts], fused=True)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, LEARNING_RATES, total_steps=STEPS)
     for _ in range(STEPS):
         inputs, targets = [], []
         for k in rng.integers(len(places), size=BATCH):
