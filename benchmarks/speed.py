@@ -2,8 +2,8 @@
 
 python -m benchmarks.speed FOLDER --map big.tif --truth truth.tif --peer otb
 
-FOLDER holds ortho.tif, or hsi.tif and chm.tif, with train.gpkg. Training is not timed, and its
-results in --work are used again.
+FOLDER holds ortho.tif or image.tif, or hsi.tif and chm.tif. Training is not timed, and its results
+in --work are used again.
 """
 
 from __future__ import annotations
@@ -20,6 +20,8 @@ from engine.geo.labels.files import read_drawn
 from engine.geo.vectors.features import write_layer
 
 from .measure import Run, accuracy, calluna, measure
+
+PEERS = ("otb", "forest", "decode", "by-window")
 
 
 def repeated(source: Path, times: int, work: Path) -> Path:
@@ -44,7 +46,7 @@ def orfeo(image: Path, labels: Path, target: Path, out: Path) -> Run:
     """Orfeo ToolBox's random forest with its defaults. It wants integer classes."""
     if not shutil.which("otbcli_ImageClassifier"):
         raise click.ClickException("Orfeo ToolBox is not installed. On Debian: apt install otb-bin")
-    model, coded = out.with_name("otb.txt"), out.with_name("otb.gpkg")
+    model, coded = (out.with_name(f"{image.parent.name}-otb.{end}") for end in ("txt", "gpkg"))
     if not model.exists():
         drawn = read_drawn(labels, "class")
         codes = np.unique(drawn.names, return_inverse=True)[1].astype(np.int32) + 1
@@ -64,14 +66,16 @@ def orfeo(image: Path, labels: Path, target: Path, out: Path) -> Run:
     help="Default: the training image.",
 )
 @click.option("--repeat", default=1, help="Lay the training rasters this many times each way.")
+@click.option("--labels", type=click.Path(exists=True, path_type=Path), help="Default: train.gpkg.")
 @click.option("--truth", type=click.Path(exists=True), help="Also score each map against this.")
 @click.option("--model", "models", multiple=True, default=["fast"])
-@click.option("--peer", "peers", multiple=True, type=click.Choice(["otb", "forest", "by-window"]))
+@click.option("--peer", "peers", multiple=True, type=click.Choice(PEERS))
 @click.option("--work", default="build/benchmarks", type=click.Path(path_type=Path))
 def main(
     folder: Path,
     target: Path | None,
     repeat: int,
+    labels: Path | None,
     truth: str | None,
     models: list[str],
     peers: list[str],
@@ -79,14 +83,16 @@ def main(
 ) -> None:
     work.mkdir(parents=True, exist_ok=True)
     sources = [
-        folder / name for name in ("ortho.tif", "hsi.tif", "chm.tif") if (folder / name).exists()
+        folder / name
+        for name in ("ortho.tif", "image.tif", "hsi.tif", "chm.tif")
+        if (folder / name).exists()
     ]
     targets = (
         [target]
         if target
         else [repeated(path, repeat, work) if repeat > 1 else path for path in sources]
     )
-    labels, out = folder / "train.gpkg", work / "timed.tif"
+    labels, out = labels or folder / "train.gpkg", work / "timed.tif"
     with rasterio.open(targets[0]) as image:
         megapixels = image.width * image.height / 1e6
     first: list[float] = []
@@ -114,6 +120,9 @@ def main(
                 f"{name}, window by window",
                 calluna("classify", model, *options(targets), "--by-window", "--out", out),
             )
+    if "decode" in peers:
+        decoding = measure(sys.executable, "-m", "benchmarks.decode", targets[0])
+        click.echo(f"Decoding alone: {decoding}; mapping takes {first[0] / decoding.seconds:.2f} x")
     if "forest" in peers:
         forest, script = (
             work / f"{folder.name}-forest.joblib",

@@ -75,8 +75,7 @@ def unfamiliar(data: Path, work: Path, only: list[str]) -> None:
             drawn.crs,
             "MultiPolygon",
         )
-        # The score comes from the fixed discriminant, so more epochs would not change it.
-        api.train(image=data / "vust/ortho.tif", labels=labels, model="fast", epochs=1, out=model)
+        api.train(image=data / "vust/ortho.tif", labels=labels, model="fast", out=model)
         cells = at_test_cells(data, model, work)
         scores.append(roc_auc_score(cells["true"] == name, cells["unfamiliar"]))
         flagged = (cells["unfamiliar"][cells["true"] == name] > 1).mean()
