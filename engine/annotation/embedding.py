@@ -33,7 +33,7 @@ class Embedder:
         trainer.load_pretrained(weights)
         self.predictor = trainer.predictor.to(find_device()).eval()
         windows = trainer.window_spec(trainer.recipe(source.labelled_pixels))
-        site = source.sample_site(windows, rng)
+        site = source.subset(source.labels).sample_site(windows, rng)
         self.predictor.preprocessor.fit(site.pixels, site.groups)
 
     def embed(self, labels: Labels, each: int, stage: str) -> tuple[np.ndarray, np.ndarray]:

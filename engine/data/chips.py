@@ -59,13 +59,6 @@ class ChipSource(Source):
         self.labelled_pixels = self.label_count * self.chip_size**2
         self.class_widths = (self.chip_size,) * len(self.legend)
 
-    def sample_site(self, windows: WindowSpec, rng: np.random.Generator) -> SiteSample:
-        """How many chips a class has says nothing of its share of the ground."""
-        untested = np.flatnonzero(self.chips.splits != "test")
-        chips = map(self.read, rng.permutation(untested)[:_CHIPS_FOR_SIZE].tolist())
-        pixels = np.concatenate([adjacent_pairs(c.pixels, c.valid, _PAIRS, rng) for c in chips])
-        return SiteSample(pixels, np.arange(len(pixels)) // 2, readings=[])
-
     def digest(self) -> str:
         chips = self.chips
         names = [path.relative_to(chips.folder).as_posix() for path in chips.paths]
@@ -197,6 +190,12 @@ class ChipSubset(Subset):
         )
         places = np.column_stack([images, rows, columns])
         return MarkedPatch(chip, rows, columns, classes, groups, places)
+
+    def sample_site(self, windows: WindowSpec, rng: np.random.Generator) -> SiteSample:
+        """How many chips a class has says nothing of its share of the ground."""
+        chips = map(self.source.read, rng.permutation(self.members)[:_CHIPS_FOR_SIZE].tolist())
+        pixels = np.concatenate([adjacent_pairs(c.pixels, c.valid, _PAIRS, rng) for c in chips])
+        return SiteSample(pixels, np.arange(len(pixels)) // 2, readings=[])
 
     def holds(self, places: np.ndarray) -> np.ndarray:
         return np.isin(places[:, 0], self.members)

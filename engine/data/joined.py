@@ -57,6 +57,12 @@ class JoinedSubset(Subset):
         per_pixel = quotas / self.pixel_counts().clip(min=1e-9)
         return [(part, per_pixel * part.pixel_counts()) for part in self._filled()]
 
+    def sample_site(self, windows: WindowSpec, rng: np.random.Generator) -> SiteSample:
+        samples = [part.sample_site(windows, rng) for part in self.parts]
+        pixels = np.concatenate([sample.pixels for sample in samples])
+        readings = [reading for sample in samples for reading in sample.readings]
+        return SiteSample(pixels, np.arange(len(pixels)) // 2, readings)
+
     def holds(self, places: np.ndarray) -> np.ndarray:
         return np.any([part.holds(places) for part in self.parts], axis=0)
 
@@ -81,12 +87,6 @@ class JoinedSource(Source):
         self.labelled_pixels = sum(source.labelled_pixels for source in sources)
         self.label_width = float(np.median([source.label_width for source in sources]))
         self.class_widths = tuple(np.max([s.class_widths for s in sources], axis=0).tolist())
-
-    def sample_site(self, windows: WindowSpec, rng: np.random.Generator) -> SiteSample:
-        samples = [source.sample_site(windows, rng) for source in self.sources]
-        pixels = np.concatenate([sample.pixels for sample in samples])
-        readings = [reading for sample in samples for reading in sample.readings]
-        return SiteSample(pixels, np.arange(len(pixels)) // 2, readings)
 
     def split(self, plan: SplitPlan, windows: WindowSpec, rng: np.random.Generator) -> Split:
         splits = [source.split(plan, windows, rng) for source in self.sources]

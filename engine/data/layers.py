@@ -93,6 +93,9 @@ class LayerSubset(Subset):
         groups = neighbourhoods(centres, self.stack.channels, window=windows.side)
         return [partial(self._read_marked, near, windows.side) for near in groups]
 
+    def sample_site(self, windows: WindowSpec, rng: np.random.Generator) -> SiteSample:
+        return sample_site(self.stack, self.image, windows.side, rng)
+
     def holds(self, places: np.ndarray) -> np.ndarray:
         images, rows, columns = places.T
         inside = self.labels.tree.query(shapely.points(columns + 0.5, rows + 0.5), "intersects")[0]
@@ -171,9 +174,6 @@ class LayerSource(Source):
         of_classes = (widths[labels.classes == k] for k in range(len(legend)))
         self.class_widths = tuple(float(np.median(own)) if len(own) else 0.0 for own in of_classes)
 
-    def sample_site(self, windows: WindowSpec, rng: np.random.Generator) -> SiteSample:
-        return sample_site(self.stack, self.image, windows.side, rng)
-
     def subset(self, labels: Labels) -> LayerSubset:
         return LayerSubset(self.stack, labels, len(self.legend), self.image)
 
@@ -181,34 +181,12 @@ class LayerSource(Source):
         if plan.kind == "random":
             return self._split_randomly(windows.cell, plan.train_share, rng)
         labels = self.labels
-        training, validation, gap = splits.first_fold(
-            labels, len(self.legend), plan, windows.gap, rng
-        )
+        first = splits.first_fold(labels, len(self.legend), plan, windows.gap, rng)
+        training, validation, gap = first
         pairs = training.tree.query(labels.shapes, "intersects")
         rest = labels.reshaped(subtract(labels.shapes, training.shapes, pairs))
         further = splits.further_folds(labels, validation, len(self.legend), plan, gap, rng)
         folds = [(self.subset(fold.training), self.subset(fold.validation)) for fold in further]
-        method = (
-            f"Whole polygons, or blocks of them, were held out at least {self._distance(gap)} from "
-            "any training label"
-        ) + (
-            ", so that no training window touches a validation window."
-            if gap == windows.gap
-            else ". The labels leave no room for a gap that keeps all windows apart, so the "
-            "figures may be optimistic."
-        )
-        if folds:
-            method += (
-                f" This was done {len(folds) + 1} times with different polygons, refitting the "
-                "classifier each time, and the results were pooled."
-            )
-        if crowded := [fold for fold in further if fold.gap < gap]:
-            classes = np.unique(np.concatenate([fold.validation.classes for fold in crowded]))
-            method += (
-                f" The labels of {listing([self.legend.names[k] for k in classes])} lie close "
-                f"together, so their gap was as little as {self._distance(crowded[-1].gap)}, and "
-                "their figures may be optimistic."
-            )
         outlines = {
             "Left out as a gap": rest.shapes,
             "Training": training.shapes,
@@ -219,10 +197,42 @@ class LayerSource(Source):
             validation=self.subset(validation),
             rest=self.subset(rest),
             whole=self.subset(labels),
-            method=method,
+            method=self._spatial_method([first, *further], windows.gap),
             outlines=outlines,
             folds=folds,
         )
+
+    def _spatial_method(self, folds: list[splits.Fold], full_gap: int) -> str:
+        folds = [fold for fold in folds if len(fold.validation)]
+        if not folds:
+            return "No label could be held out far enough from the others."
+        gap = folds[0].gap
+        method = (
+            f"Whole polygons, or blocks of them, were held out at least {self._distance(gap)} from "
+            "any training label"
+        )
+        if gap == full_gap:
+            method += ", so that no training window touches a validation window."
+        else:
+            caveat = (
+                "The labels leave no room for a gap that keeps all windows apart, so the "
+                "validation figures may be optimistic."
+            )
+            progress.warn(f"{caveat} Spread the labels over the site if you can.")
+            method += f". {caveat}"
+        if len(folds) > 1:
+            method += (
+                f" This was done {len(folds)} times with different polygons, refitting the "
+                "classifier each time, and the results were pooled."
+            )
+        if crowded := [fold for fold in folds if fold.gap < gap]:
+            classes = np.unique(np.concatenate([fold.validation.classes for fold in crowded]))
+            method += (
+                f" The labels of {listing([self.legend.names[k] for k in classes])} lie close "
+                f"together, so their gap was as little as {self._distance(crowded[-1].gap)}, and "
+                "their figures may be optimistic."
+            )
+        return method
 
     def _distance(self, pixels: int) -> str:
         size = self.sensor.pixel_size

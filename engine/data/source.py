@@ -82,6 +82,10 @@ class Subset(ABC):
         """The same for a model that shares work between windows which overlap."""
 
     @abstractmethod
+    def sample_site(self, windows: WindowSpec, rng: np.random.Generator) -> SiteSample:
+        """Of the whole image that its labels lie on, or of its own chips."""
+
+    @abstractmethod
     def holds(self, places: np.ndarray) -> np.ndarray:
         """Which of a `MarkedPatch`'s places lie in it, so that its features can serve any fold."""
 
@@ -124,9 +128,6 @@ class Source(ABC):
 
     @abstractmethod
     def split(self, plan: SplitPlan, windows: WindowSpec, rng: np.random.Generator) -> Split: ...
-
-    @abstractmethod
-    def sample_site(self, windows: WindowSpec, rng: np.random.Generator) -> SiteSample: ...
 
     @abstractmethod
     def digest(self) -> str:

@@ -142,13 +142,20 @@ class Fold(NamedTuple):
 def first_fold(
     labels: Labels, class_count: int, plan: SplitPlan, gap: int, rng: np.random.Generator
 ) -> Fold:
-    """For cross-validation, the gap is halved until the site has room to validate most classes."""
+    """For cross-validation, the gap is halved until most classes with two labels are validated."""
+    possible = np.unique(labels.classes[labels.independent & _has_two(labels, class_count)])
     while True:
         training, held = split_spatially(labels, class_count, 1 - plan.train_share, gap, rng)
-        possible = np.unique(labels.classes[labels.independent])
-        if plan.folds == 1 or gap <= 1 or 2 * len(np.unique(held.classes)) > len(possible):
+        validated = np.isin(possible, held.classes).sum()
+        if plan.folds == 1 or gap <= 1 or not len(possible) or 2 * validated > len(possible):
             return Fold(training, held, gap)
         gap //= 2
+
+
+def _has_two(labels: Labels, class_count: int) -> np.ndarray:
+    """For each shape, whether its class was drawn more than once."""
+    of_origins = labels.classes[np.unique(labels.origins, return_index=True)[1]]
+    return np.bincount(of_origins, minlength=class_count)[labels.classes] > 1
 
 
 def further_folds(
@@ -176,8 +183,7 @@ def further_folds(
 
     for _ in range(plan.folds - 1):
         hold_out(~validated, gap)
-    of_origins = labels.classes[np.unique(labels.origins, return_index=True)[1]]
-    has_two = np.bincount(of_origins, minlength=class_count)[labels.classes] > 1
+    has_two = _has_two(labels, class_count)
     while plan.folds > 1 and gap > 1:
         lacking = has_two & ~np.isin(labels.classes, labels.classes[validated])
         if not lacking.any():

@@ -100,7 +100,11 @@ def intervals(tally: Tally, shares: np.ndarray | None = None) -> dict[str, list[
         draws.append(headline(*np.split(by_group @ times_drawn, len(amounts))))
     # Resampling cannot show errors that so few groups may have missed. With this share of them
     # right, all would be right once in forty times.
-    flawless_by_chance = 0.025 ** (1 / count)
+    effective_count = count
+    if shares is not None:  # Kish's: a few groups may carry most of the weight
+        weights = members @ counts.sum(axis=1)
+        effective_count = weights.sum() ** 2 / (weights**2).sum()
+    flawless_by_chance = 0.025 ** (1 / effective_count)
     bounds = {key: np.percentile([d[key] for d in draws], [2.5, 97.5]) for key in HEADLINE}
     return {
         key: [min(float(low), flawless_by_chance), float(high)]

@@ -31,7 +31,7 @@ class CachedLearner(Learner):
         split, windows = self.split, untrained.window_spec(self.recipe)
         pixels = self.training_pixels()
         with progress.span(0, 0.2):
-            site = self.source.sample_site(windows, self.rng)
+            site = split.training.sample_site(windows, self.rng)
             # The labelled pixels join in, as the sample may have missed a rare class.
             groups = np.append(site.groups, -1 - np.arange(len(pixels[1])))
             untrained.predictor.preprocessor.fit(np.concatenate([site.pixels, pixels[0]]), groups)
@@ -57,12 +57,13 @@ class CachedLearner(Learner):
 
         folds = [(split.training, split.validation), *split.folds]
         folds = [fold for fold in folds if fold[1].pixel_counts().any()]
-        subsets = [learnt, *(training for training, _ in folds if training is not learnt)]
+        # Without a refit, the saved model is the one fold's own fit.
+        subsets = [learnt, *(training for training, _ in folds)] if split.whole else [learnt]
         with progress.span(0.45, 0.7):
-            final, *fits = progress.track(_in_parallel(fit, subsets), "Fitting", len(subsets))
-        final = cast(Fit, final)  # it has every class, as was just required
-        pairs = zip(fits if split.whole else [final], folds, strict=False)
-        fitted = [(one, fold) for one, fold in pairs if one]
+            fits = list(progress.track(self._in_parallel(fit, subsets), "Fitting", len(subsets)))
+        final = cast(Fit, fits[0])  # it has every class, as was just required
+        of_folds = fits[len(fits) - len(folds) :]
+        fitted = [(one, fold) for one, fold in zip(of_folds, folds, strict=True) if one]
         validations = []
         with progress.span(0.7, 0.95):
             for one, (_, held_out) in progress.track(fitted, "Validating", len(fitted)):
@@ -84,14 +85,14 @@ class CachedLearner(Learner):
 
         turns = self.rng.integers(1, TURNS, len(readings)) * turned
         jobs = self.context.share(list(zip(readings, turns.tolist(), strict=True)))
-        own = list(progress.track(_in_parallel(sample, jobs), stage, len(jobs)))
+        own = list(progress.track(self._in_parallel(sample, jobs), stage, len(jobs)))
         parts = [part for part in self.context.join(own) if part is not None]
         return Samples.join(parts) if parts else None
 
-
-def _in_parallel(work: Callable[[A], B], items: Iterable[A]) -> Iterator[B]:
-    with shared_cores(_MOST_WORKERS) as workers:
-        yield from prefetch(work, items, workers)
+    def _in_parallel(self, work: Callable[[A], B], items: Iterable[A]) -> Iterator[B]:
+        # torch's MPS back end is not safe to call from two threads.
+        with shared_cores(1 if self.context.device.type == "mps" else _MOST_WORKERS) as workers:
+            yield from prefetch(work, items, workers)
 
 
 def _dissimilarity(

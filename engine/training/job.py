@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -62,10 +63,7 @@ def learn_model(
         if not (validation and validation["classes"][k]["support"])
     ]
     if unvalidated:
-        progress.warn(
-            f"Not validated: {listing(unvalidated)}. The model learns these classes, but there "
-            "are too few labels, far enough apart, to hold any out. Add some elsewhere on the site."
-        )
+        progress.warn(_not_validated(unvalidated, source.legend.names, validation))
     facts = {
         "calluna_version": __version__,
         "title": predictor.title,
@@ -90,6 +88,22 @@ def learn_model(
     progress.say(f"Training took {time.monotonic() - began:.0f} s.")
     card = Card(name, asdict(predictor.config), source.legend, source.sensor, facts)
     return Model(card, predictor, outcome.calibration, fit.dissimilarity), learner.split
+
+
+def _not_validated(
+    unvalidated: list[str], names: Sequence[str], validation: dict[str, Any] | None
+) -> str:
+    consequence = ""
+    if not validation:
+        consequence = "So the model has no accuracy figure, and its confidence is not calibrated. "
+    elif shares := validation.get("class_shares"):
+        share = sum(shares[names.index(name)] for name in unvalidated)
+        consequence = f"They cover about {share:.0%} of the map, which the figures leave out. "
+    return (
+        f"Not validated: {listing(unvalidated)}. The model learns these classes, but there are too "
+        f"few labels, far enough apart, to hold any out. {consequence}Add some elsewhere on the "
+        "site."
+    )
 
 
 def prepare(

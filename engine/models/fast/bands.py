@@ -17,12 +17,12 @@ from ..layers.scaling import Camera, mean_and_gain
 from ..layers.strips import in_strips
 from ..network import Batch, device_of
 from ..preprocessor import Inputs, Preprocessor, stack_patches, unstack
+from .imputation import BandImputer
 
 _COMPONENTS = 44  # chosen on folds of NEON's training plots
 _COLOURS = 3
 _DARKEST = 0.02  # of the median brightness: dividing by less would blow up noise
 _NOISE_FLOOR = 1e-4  # of the mean noise variance, so that a noiseless band is not blown up
-_RIDGE = 0.01  # keeps bands that repeat each other from blowing up an estimate
 _MOST_STDS = 16  # a glint or a bird must not swamp the window that it falls in
 _STRIP_ROWS = 128  # sets only the speed
 
@@ -35,7 +35,6 @@ class CubeReduction(nn.Module):
     """
 
     weights: Tensor
-    typical: Tensor
     darkest: Tensor
 
     def __init__(self, sensor: Sensor) -> None:
@@ -43,19 +42,17 @@ class CubeReduction(nn.Module):
         self.sensor = sensor
         self.width = _COLOURS + 1 + min(_COMPONENTS, sensor.bands)
         self.register_buffer("weights", torch.zeros(self.width, sensor.bands))
-        self.register_buffer("typical", torch.zeros(sensor.bands))
         self.register_buffer("darkest", torch.zeros(()))  # 0 where spectra are not normalised
 
     def fit(self, spectra: np.ndarray, groups: np.ndarray) -> None:
         """What differs between the spectra of one group is taken for noise."""
-        typical, gain = mean_and_gain(spectra)
-        good = gain > 0
+        good = mean_and_gain(spectra)[1] > 0
         good[list(self.sensor.bad_bands)] = False
         weights = np.zeros(self.weights.shape)
         weights[range(_COLOURS), visible_bands(len(good), self.sensor.wavelengths)] = 1
         darkest = 0.0
         if good.any():
-            spectra = np.where(np.isnan(spectra), typical, spectra)[:, good]
+            spectra = spectra[:, good]
             weights[_COLOURS, good] = 1 / good.sum()
             brightness = spectra.mean(axis=1, keepdims=True)
             if np.percentile(brightness, 1) > 0:  # not so for scores that centre on zero
@@ -64,15 +61,12 @@ class CubeReduction(nn.Module):
             axes = _least_noisy_axes(spectra, groups)[: self.width - _COLOURS - 1]
             weights[_COLOURS + 1 :][: len(axes), good] = axes
         self.weights.copy_(torch.from_numpy(weights))
-        self.typical.copy_(torch.from_numpy(typical))
         self.darkest.fill_(darkest)
 
     def forward(self, pixels: Tensor) -> Tensor:
-        """[bands + LiDAR, ...] to [width + LiDAR, ...]"""
+        """Complete pixels [bands + LiDAR, ...] to [width + LiDAR, ...]"""
         spectra, lidar = pixels.float().flatten(1).tensor_split([self.sensor.bands])
         values = self.weights @ spectra
-        if values[_COLOURS].isnan().any():
-            values = self.weights @ torch.where(spectra.isnan(), self.typical[:, None], spectra)
         if self.darkest > 0:
             brightness = values[_COLOURS].clamp(min=self.darkest)
             values[_COLOURS + 1 :] /= brightness
@@ -96,8 +90,6 @@ def _least_noisy_axes(spectra: np.ndarray, groups: np.ndarray) -> np.ndarray:
 class FastPreprocessor(Preprocessor):
     """Gives the `photo`, the `channels` and the `cover`: each pixel's share of valid data."""
 
-    from_others: Tensor  # regresses each standardised channel on the others
-
     def __init__(self, sensor: Sensor, shrink: int) -> None:
         super().__init__()
         self.shrink = shrink
@@ -108,32 +100,24 @@ class FastPreprocessor(Preprocessor):
         textured_bands = _COLOURS + 1 if self.cube else bands
         self.textured = [*range(textured_bands), *range(bands, self.channels)]
         self.camera = Camera(Sensor(bands, sensor.lidar_bands) if self.cube else sensor)
-        self.register_buffer("from_others", torch.zeros(self.channels, self.channels))
+        self.imputer = BandImputer(sensor.channels)
 
     def fit(self, pixels: np.ndarray, classes: np.ndarray) -> None:
         """It learns no class: `classes` only number runs of pixels that should be alike."""
+        self.imputer.fit(pixels)
         if self.cube:
-            self.cube.fit(pixels[:, : self.cube.sensor.bands].astype(np.float64), classes)
-            pixels = self.cube(torch.from_numpy(pixels.T).to(device_of(self))).T.cpu().numpy()
+            column = torch.from_numpy(pixels.T[None, :, :, None]).to(device_of(self), torch.float32)
+            complete = self.imputer(column)[0, :, :, 0]
+            spectra = complete[: self.cube.sensor.bands].T.cpu().double().numpy()
+            self.cube.fit(spectra, groups=classes)
+            pixels = self.cube(complete).T.cpu().numpy()
         self.camera.fit(pixels)
-        standard = self.camera.bands(torch.from_numpy(pixels).to(device_of(self))).cpu().double()
-        identity = torch.eye(self.channels)
-        precision = torch.linalg.inv(standard.T @ standard / len(standard) + _RIDGE * identity)
-        self.from_others.copy_(identity - precision / precision.diagonal()[:, None])
-
-    def _with_lost_bands(self, pixels: Tensor) -> Tensor:
-        """Estimate what is missing from the other bands, as a flat band is like no class."""
-        scale = self.camera.bands
-        standard = torch.einsum("oc,nchw->nohw", self.from_others, scale(pixels))
-        stds = torch.where(scale.gain > 0, 1 / scale.gain, 0)
-        estimates = standard * stds[:, None, None] + scale.mean[:, None, None]
-        return torch.where(pixels.isnan(), estimates, pixels)
 
     def reduce_bands(self, patch: Patch) -> Patch:
         if not self.cube:
             return patch
         pixels = torch.from_numpy(np.ascontiguousarray(patch.pixels)).to(device_of(self))
-        return replace(patch, pixels=self.cube(pixels).cpu().numpy())
+        return replace(patch, pixels=self.cube(self.imputer(pixels[None])[0]).cpu().numpy())
 
     def to_batch(self, reduced: Sequence[Patch]) -> Batch:
         layers = stack_patches(reduced, device_of(self))
@@ -142,8 +126,8 @@ class FastPreprocessor(Preprocessor):
 
     def _prepared(self, pixels: Tensor, valid: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         pixels, cover = downsample(pixels, valid, self.shrink)
-        if pixels.sum().isnan():
-            pixels = self._with_lost_bands(pixels)
+        if not self.cube:  # a cube was completed before it was reduced
+            pixels = self.imputer(pixels)
         channels = self.camera.bands(pixels).clamp_(-_MOST_STDS, _MOST_STDS)
         return self.camera.photo(pixels, cover > 0), channels, cover
 

@@ -49,11 +49,11 @@ class Context(nn.Module):
         votes = resized(self.weight * (shares + _LEAST_PROBABILITY).log().contiguous(), logits)
         if self.judged.all():
             return logits + votes
-        # The judged classes keep their joint probability, so a narrow class is never outvoted.
+        # The best judged class keeps its score, so a narrow class is never outvoted.
         before = logits[:, self.judged]
         after = before + votes[:, self.judged]
         logits = logits.clone()
-        logits[:, self.judged] = after - after.logsumexp(1, True) + before.logsumexp(1, True)
+        logits[:, self.judged] = after - after.amax(1, True) + before.amax(1, True)
         return logits
 
 

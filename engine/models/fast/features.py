@@ -28,6 +28,7 @@ class Features(NamedTuple):
     """Layers [n, width, rows, columns] of the same ground, each list on grids of its own."""
 
     # On the map's cells: the mean of each channel, and the log of some standard deviations.
+    # A map keeps only what `FeatureExtractor`'s `from_local` makes of them.
     local: list[Tensor]
     trunk: list[Tensor]  # of each stage, in half precision where the processor has it
     contexts: list[Tensor]  # on blocks: means and standard deviations over each of WINDOWS
@@ -96,7 +97,8 @@ class FeatureExtractor(nn.Module):
         weighted = channels * cover
         squares = weighted[:, self.textured] * channels[:, self.textured]
         sums = block_mean(torch.cat([cover, weighted, squares], dim=1), self.config.cell)
-        found = [sums[:, : 1 + self.channels * bool(self.config.contexts)], self._statistics(sums)]
+        for_contexts = sums[:, : 1 + self.channels] if self.config.contexts else sums[:, :1]
+        found = [for_contexts, self._statistics(sums)]
         for dilation in _TENT_DILATIONS:
             sums = tent_mean(sums, dilation)
             found.append(self._statistics(sums))

@@ -9,11 +9,12 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import torch
 
+from ...geo.grid import Box
 from ...geo.patch import Patch
 from ...geo.sensor import Sensor
 from ..layers.discriminant import DISSIMILARITY_COMPONENTS
 from ..network import Scores
-from ..predictor import Layout, Predictor, core_of
+from ..predictor import Layout, Predictor, core_of, mosaic, valid_cells
 from .bands import FastPreprocessor
 from .features import FeatureExtractor
 from .network import FastNetwork
@@ -74,6 +75,15 @@ class FastPredictor(Predictor):
             logits[..., *core.in_cells(self.layout.cell).slices],
             features[..., *core.in_cells(feature_cell).slices],
         )
+
+    def predict_tile_by_window(self, patch: Patch) -> Scores:
+        """Cells share their block's pooled features, so a window is a block with its halo."""
+        layout = self.layout
+        valid = valid_cells(patch, layout, layout.step)
+        patch, side = self.preprocessor.reduce_bands(patch), layout.step + 2 * layout.halo
+        corners = (np.argwhere(valid) * layout.step).tolist()
+        windows = (Box(top, left, top + side, left + side) for top, left in corners)
+        return mosaic([self.predict_tile(patch.crop(window)) for window in windows], valid)
 
     @property
     def embedded_side(self) -> int:

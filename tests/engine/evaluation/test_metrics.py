@@ -127,3 +127,11 @@ def test_a_few_flawless_labels_do_not_promise_a_flawless_map():
     tally = Tally(100 * np.eye(3, dtype=int)[classes], classes, np.arange(10))
     # The exact binomial interval of 10 out of 10.
     assert intervals(tally)["overall_accuracy"] == pytest.approx([0.6915, 1], abs=1e-4)
+
+
+def test_an_interval_is_wide_where_two_polygons_stand_for_most_of_the_map():
+    classes = np.array([0, 0] + [1] * 100)
+    tally = Tally.empty(classes, np.arange(102), 2)
+    tally.add(np.arange(102), classes)
+    assert intervals(tally)["overall_accuracy"][0] > 0.95
+    assert intervals(tally, np.array([0.9, 0.1]))["overall_accuracy"][0] < 0.3

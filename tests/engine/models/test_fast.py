@@ -16,6 +16,7 @@ from engine.data.source import MarkedPatch
 from engine.geo.patch import TURNS, Patch, turned, turned_places
 from engine.geo.sensor import Sensor
 from engine.models.fast import solvers
+from engine.models.fast.imputation import BandImputer
 from engine.models.fast.scales import WEIGHTS, choose_scales
 from engine.models.fast.training import FastTrainer, Samples
 from engine.models.fast.trunk import Trunk
@@ -127,12 +128,36 @@ def test_context_never_outvotes_a_class_with_narrow_labels():
     network = trainer.predictor.network
     for context in network.contexts:
         context.judged[:] = torch.tensor([False, True, True])
-    shares = network.classify_places(samples.features).softmax(dim=1)
+    logits = network.classify_places(samples.features)
     for context in network.contexts:
         context.judged[:] = False
-    local_shares = network.classify_places(samples.features).softmax(dim=1)
-    assert_close(shares[:, 0], local_shares[:, 0])
-    assert not torch.allclose(shares[:, 1], local_shares[:, 1], atol=0.01)
+    local = network.classify_places(samples.features)
+    assert_close(logits[:, 0] - logits[:, 1:].amax(dim=1), local[:, 0] - local[:, 1:].amax(dim=1))
+    assert not torch.allclose(logits[:, 1], local[:, 1], atol=0.01)
+
+
+@pytest.mark.parametrize(("sensor", "widths"), [CASES[0], CASES[3], CASES[5]], ids=str)
+def test_both_routes_give_the_same_scores(sensor, widths):
+    predictor = fitted(sensor, widths)[0].predictor
+    layout = predictor.layout
+    patch = made_up_patch(sensor, 2 * (layout.halo + layout.step), 1, np.random.default_rng(1))
+    with torch.no_grad():
+        by_window = predictor.predict_tile_by_window(patch).logits
+    assert_close(by_window, tile_logits(predictor, patch), atol=2e-3, rtol=0)
+
+
+@given(SEEDS, st.sampled_from([6, 60]))
+def test_lost_bands_follow_the_brightness_and_colour_of_the_others(seed, bands):
+    rng = np.random.default_rng(seed)
+    materials = 1000 + 500 * np.cos(np.outer([1, 4], np.linspace(0, 3, bands)))
+    spectra = (rng.uniform(0.1, 1, (400, 2)) @ materials).astype(np.float32)
+    imputer = BandImputer(bands)
+    imputer.fit(spectra)
+    whole = torch.from_numpy(spectra.T.reshape(1, bands, 20, 20))
+    holed = whole.clone()
+    holed[:, : bands // 4] = holed[:, -1, rng.integers(20, size=5)] = torch.nan
+    assert_close(imputer(holed), whole, rtol=0.1, atol=20)
+    assert holed.isnan().any()
 
 
 @pytest.mark.parametrize(

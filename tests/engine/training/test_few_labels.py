@@ -63,3 +63,18 @@ def test_a_rare_but_distinct_class_survives_among_forty(tmp_path):
     _, found = map_from(pixels, [*squares, (41, 62, 14, 4), (41, 62, 86, 4)], tmp_path)
     assert (found[62:66, 158:162] == 41).mean() > 0.9
     assert (found == truth).mean() > 0.95
+
+
+def test_a_cube_that_has_lost_a_quarter_of_its_bands_gives_the_same_map(tmp_path):
+    rng = np.random.default_rng(0)
+    truth = 1 + (np.indices((48, 48)) // 12).sum(axis=0) % 3
+    spectra = 1000 + 200 * np.cos(np.outer(np.linspace(0, 3, 60), [0, 2, 3, 5]))
+    shade = rng.uniform(0.3, 1.5, truth.shape)
+    pixels = rng.normal(spectra[:, truth] * shade, 5).astype(np.float32)
+    corners = np.argwhere(np.ones((4, 4))) * 12 + 4
+    squares = [(truth[top, left], top, left, 4) for top, left in corners]
+    result, whole = map_from(pixels, squares, tmp_path)
+    pixels[30:45] = np.nan
+    holed = write_raster(tmp_path / "holed.tif", pixels)
+    assert (whole == truth).mean() > 0.97
+    assert (mapped(result["model_file"], tmp_path, image=holed) == truth).mean() > 0.97

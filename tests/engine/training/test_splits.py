@@ -1,4 +1,5 @@
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,7 +10,14 @@ from scipy import ndimage
 
 from engine.data import sampling
 from engine.data.source import SplitPlan, WindowSpec
-from engine.data.splits import as_cells, further_folds, split_groups, split_items, split_spatially
+from engine.data.splits import (
+    as_cells,
+    first_fold,
+    further_folds,
+    split_groups,
+    split_items,
+    split_spatially,
+)
 from engine.geo.grid import Box
 from engine.geo.labels.shapes import Labels, without_conflicts
 
@@ -127,3 +135,13 @@ def test_every_class_with_two_separate_labels_is_validated(seed, gap):
     assert len(origins) == len(set(origins))
     for training, validation, own_gap in folds:
         assert shapely.distance(training.shapes[:, None], validation.shapes).min() >= own_gap - 1e-6
+
+
+def test_classes_with_one_label_do_not_narrow_the_gap_of_the_others():
+    corners = np.arange(12) * 1000
+    classes = np.array([0, 1] * 5 + [2, 3])
+    labels = replace(Labels.of(shapely.box(corners, 0, corners + 20, 20)), classes=classes)
+    plan = SplitPlan(kind="spatial", train_share=0.8, folds=5)
+    fold = first_fold(labels, 4, plan, 256, np.random.default_rng(0))
+    assert fold.gap == 256
+    assert set(fold.validation.classes) == {0, 1}
