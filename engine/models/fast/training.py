@@ -108,8 +108,8 @@ class FastTrainer(Trainer):
         self._fit_regression(features, classes, weights)
         fit_perceptron(network.hidden, network.output, local, classes, weights, rng)
         means = local[:, : network.extractor.channels].numpy()
-        network.spectrum.fit(means, labelled.classes, _shrinkage(pixels))
-        network.discriminant.fit(local.numpy(), labelled.classes, self._shrinkage_at(0, pixels))
+        network.spectrum.fit(means, labelled.classes, max(1 / pixels, _SHRINKAGE_LIMITS[0]))
+        network.discriminant.fit(local.numpy(), labelled.classes, self._shrinkage(0, pixels))
         self._fit_contexts(labelled, pixels)
         network.log_shares.zero_()
         if site is not None:
@@ -162,8 +162,9 @@ class FastTrainer(Trainer):
         side = WINDOWS[scale - 1].side * BLOCK if scale else _LOCAL_WINDOW * config.cell
         return side * config.shrink
 
-    def _shrinkage_at(self, scale: int, pixels: float) -> float:
-        return _shrinkage(windows=pixels / self._window_pixels(scale) ** 2)
+    def _shrinkage(self, scale: int, pixels: float) -> float:
+        windows = pixels / self._window_pixels(scale) ** 2
+        return float(np.clip(_SHRINKAGE / windows, *_SHRINKAGE_LIMITS))
 
     def _fit_contexts(self, labelled: Samples, pixels: float) -> None:
         """Each judges the classes with wide labels, or all if validation clearly says so."""
@@ -173,7 +174,7 @@ class FastTrainer(Trainer):
             narrowest = max(narrowest, WINDOWS[validated - 1].span * shrink)
         for index, context in enumerate(self.predictor.network.contexts):
             values = _statistics(labelled.features, index + 1).numpy()
-            context.fit(values, labelled.classes, self._shrinkage_at(index + 1, pixels))
+            context.fit(values, labelled.classes, self._shrinkage(index + 1, pixels))
             judged = wide_enough(self.class_widths / shrink, WINDOWS[index]) | (index < validated)
             context.judged.copy_(torch.from_numpy(judged))
             context.weight.fill_(context_weight(narrowest))
@@ -205,14 +206,10 @@ class FastTrainer(Trainer):
             present, members = np.unique(classes[apart], return_inverse=True)
             if held.any() and len(present) > 1:
                 discriminant = Discriminant(values.shape[1], len(present), components=0)
-                discriminant.fit(values[apart].numpy(), members, self._shrinkage_at(scale, pixels))
+                discriminant.fit(values[apart].numpy(), members, self._shrinkage(scale, pixels))
                 right[held] = present[discriminant(values[held]).argmax(dim=1)] == classes[held]
         return float(1 - np.mean(np.bincount(classes, right) / np.bincount(classes).clip(min=1)))
 
 
 def _statistics(features: Features, scale: int) -> Tensor:
     return as_rows([features.contexts[scale - 1]] if scale else features.local)
-
-
-def _shrinkage(windows: float) -> float:
-    return float(np.clip(_SHRINKAGE / windows, *_SHRINKAGE_LIMITS))
