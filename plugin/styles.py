@@ -29,7 +29,8 @@ _RAMPS: dict[str, list[tuple[float, str, str]]] = {
     ],
     "unfamiliar": [
         (0, "#f7f7f7", "0: like the labels"),
-        (1, "#fee08b", "1: the limit of trust"),
+        (0.99, "#d9d9d9", "0.99"),
+        (1, "#f46d43", "1: the limit of trust"),
         (2, "#7b3294", "2 or more"),
     ],
 }

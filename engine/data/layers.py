@@ -158,7 +158,10 @@ class LayerSubset(Subset):
 class LayerSource(Source):
     unit = "pixels"
 
-    def __init__(self, stack: Stack, labels: Labels, legend: Legend, image: int = 0) -> None:
+    def __init__(
+        self, stack: Stack, labels: Labels, legend: Legend, image: int = 0, gps_remark: str = ""
+    ) -> None:
+        self.gps_remark = gps_remark
         self.stack, self.labels, self.legend, self.image = stack, labels, legend, image
         self.sensor = stack.describe()
         rasters = [stack.image, *(layer.raster for layer in stack.lidar)]
@@ -232,6 +235,11 @@ class LayerSource(Source):
                 f"together, so their gap was as little as {self._distance(crowded[-1].gap)}, and "
                 "their figures may be optimistic."
             )
+        if self.gps_remark:
+            method += (
+                f" {self.gps_remark} A disc may cover other classes, so the figures tend to "
+                "understate the map's accuracy."
+            )
         return method
 
     def _distance(self, pixels: int) -> str:
@@ -268,7 +276,7 @@ class LayerSource(Source):
 def layer_source(stack: Stack, drawn: Drawn, point_error: float | None = None) -> LayerSource:
     """Place the labels on the imagery, and leave out those that lie where it has no data."""
     labels, legend = place(drawn, stack.grid, stack.main.path)
-    labels = with_gps_error(labels, drawn, stack.grid, point_error)
+    labels, remark = with_gps_error(labels, drawn, stack.grid, point_error)
     on_data = LayerSubset(stack, labels, len(legend)).with_data()
     lost = list(compress(legend.names, on_data.areas(len(legend)) == 0))
     if lost:
@@ -281,4 +289,4 @@ def layer_source(stack: Stack, drawn: Drawn, point_error: float | None = None) -
             f"{len(labels) - len(on_data)} labels lie where the imagery has no data, and are left "
             "out."
         )
-    return LayerSource(stack, on_data, legend)
+    return LayerSource(stack, on_data, legend, gps_remark=remark)

@@ -111,13 +111,20 @@ def as_cells(labels: Labels, cell: int) -> Labels:
 
 
 def split_spatially(
-    labels: Labels, class_count: int, share: float, gap: int, rng: np.random.Generator
+    labels: Labels,
+    class_count: int,
+    share: float,
+    gap: int,
+    rng: np.random.Generator,
+    *,
+    cut_small: bool = True,
 ) -> tuple[Labels, Labels]:
     """Hold out about `share` of each class, and keep training ground `gap` pixels from it.
 
     Whole clusters of polygons go first. A class that they leave short gives up ever tighter
     clusters, then single polygons, and at last the end of a polygon. Thousands of labels go by
     blocks of the site first, as one by one they would take minutes and leave little but gap.
+    Without `cut_small`, a polygon that is narrower than the gap is held out whole or not at all.
     """
     holdout = _Holdout(labels, class_count, share, gap)
     if len(labels) > _MANY_LABELS:
@@ -129,7 +136,10 @@ def split_spatially(
     holdout.offer(singles, labels.shapes, rng)
     for far_end in rng.permutation([False, True]):
         if holdout.quota.lacking.any():
-            holdout.offer(singles, _ends(labels.shapes, share, far_end=far_end), rng)
+            ends = _ends(labels.shapes, share, far_end=far_end)
+            if not cut_small:
+                ends[2 * shapely.minimum_bounding_radius(labels.shapes) < gap] = shapely.Polygon()
+            holdout.offer(singles, ends, rng)
     return labels.reshaped(holdout.training), labels.reshaped(holdout.validation)
 
 
@@ -145,7 +155,10 @@ def first_fold(
     """For cross-validation, the gap is halved until most classes with two labels are validated."""
     possible = np.unique(labels.classes[labels.independent & _has_two(labels, class_count)])
     while True:
-        training, held = split_spatially(labels, class_count, 1 - plan.train_share, gap, rng)
+        # A narrower gap says more than a few pixels off the end of a small label.
+        training, held = split_spatially(
+            labels, class_count, 1 - plan.train_share, gap, rng, cut_small=plan.folds == 1
+        )
         validated = np.isin(possible, held.classes).sum()
         if plan.folds == 1 or gap <= 1 or not len(possible) or 2 * validated > len(possible):
             return Fold(training, held, gap)
@@ -176,7 +189,9 @@ def further_folds(
 
     def hold_out(candidates: np.ndarray, gap: int) -> None:
         fresh = replace(labels, independent=labels.independent & candidates)
-        training, held = split_spatially(fresh, class_count, 1 - plan.train_share, gap, rng)
+        training, held = split_spatially(
+            fresh, class_count, 1 - plan.train_share, gap, rng, cut_small=False
+        )
         if len(held):
             folds.append(Fold(training, held, gap))
             validated[np.isin(labels.origins, held.origins)] = True

@@ -150,7 +150,7 @@ def weakest_classes(summary: dict[str, Any]) -> str:
     confusion = confusion * weights_for(confusion.sum(axis=1), summary.get("class_shares"))[:, None]
     scored = sorted((c["f1"], k) for k, c in enumerate(classes) if c["f1"] is not None)
     clauses = []
-    for f1, k in scored[:2]:
+    for f1, k in scored[: min(2, max(1, len(scored) - 1))]:
         if f1 >= _STRONG_F1:
             break
         missed, intruding = confusion[k].copy(), confusion[:, k].copy()
@@ -162,6 +162,7 @@ def weakest_classes(summary: dict[str, Any]) -> str:
         clauses.append(f"{classes[k]['name']} (F1 {f1:.0%}), {cause}")
     if not clauses:
         f1, k = scored[0]
-        return f"No class is weak: the lowest F1 is {f1:.0%}, for {classes[k]['name']}."
+        kind = "class" if len(scored) == len(classes) else "scored class"
+        return f"No {kind} is weak: the lowest F1 is {f1:.0%}, for {classes[k]['name']}."
     subject = "classes are" if len(clauses) > 1 else "class is"
     return f"The weakest {subject} {', and '.join(clauses)}."

@@ -56,7 +56,7 @@ def methods_paragraph(card: Card) -> str:
         sentences.append(
             f"On the held-out {facts['unit']}{weighted}, overall accuracy was "
             f"{figures['overall_accuracy']:.1%}"
-            f"{interval}, macro F1 {figures['macro_f1']:.1%} and kappa {figures['kappa']:.2f}. "
+            f"{interval}, macro F1 {figures['macro_f1']:.1%} and kappa {figures['kappa']:.1%}. "
             "Class probabilities were calibrated on them by temperature scaling."
         )
     if facts["not_validated"]:

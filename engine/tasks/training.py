@@ -49,7 +49,7 @@ class Train(Task):
     )
     point_error: float | None = option(
         Kind.NUMBER,
-        "GPS error of points",
+        "GPS error of points (m)",
         "How far off, in metres, a labelled point may be. Each point then stands for the ground "
         "around it. Default: from a field such as gps_error, or else 0.",
         limits=(0, MAX_POINT_ERROR),

@@ -29,14 +29,14 @@ class CachedLearner(Learner):
     def learn(self, untrained: Trainer) -> Outcome:
         untrained = cast(FastTrainer, untrained)
         split, windows = self.split, untrained.window_spec(self.recipe)
-        pixels = self.training_pixels()
+        learnt = split.whole or split.training
+        pixels = self.pixels_of(learnt)
         with progress.span(0, 0.2):
-            site = split.training.sample_site(windows, self.rng)
+            site = learnt.sample_site(windows, self.rng)
             # The labelled pixels join in, as the sample may have missed a rare class.
             groups = np.append(site.groups, -1 - np.arange(len(pixels[1])))
             untrained.predictor.preprocessor.fit(np.concatenate([site.pixels, pixels[0]]), groups)
             unlabelled = self._samples(untrained, site.readings, "Sampling the site", turned=False)
-        learnt = split.whole or split.training
         quotas = np.full(len(self.source.legend), self.recipe.windows / len(self.source.legend))
         with progress.span(0.2, 0.45):
             readings = learnt.marked_readings(windows, quotas, self.rng)

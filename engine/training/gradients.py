@@ -26,7 +26,7 @@ _NEGLIGIBLE_ERROR = 0.003
 class GradientLearner(Learner):
     def learn(self, untrained: Trainer) -> Outcome:
         split, class_count = self.split, len(self.source.legend)
-        pixels = self.training_pixels()
+        pixels = self.pixels_of(self.split.training)
         untrained.predictor.preprocessor.fit(*pixels)
         with progress.span(0, 0.25):
             examples = self.encode(untrained, split.training, "Preparing training windows")

@@ -93,10 +93,14 @@ def learn_model(
 def _not_validated(
     unvalidated: list[str], names: Sequence[str], validation: dict[str, Any] | None
 ) -> str:
-    consequence = ""
     if not validation:
-        consequence = "So the model has no accuracy figure, and its confidence is not calibrated. "
-    elif shares := validation.get("class_shares"):
+        return (
+            f"Not validated: {listing(names)}. Fewer than two classes have enough labels, far "
+            "enough apart, to hold any out. So the model has no accuracy figure, and its "
+            "confidence is not calibrated. Add labels of each class elsewhere on the site."
+        )
+    consequence = ""
+    if shares := validation.get("class_shares"):
         share = sum(shares[names.index(name)] for name in unvalidated)
         consequence = f"They cover about {share:.0%} of the map, which the figures leave out. "
     return (

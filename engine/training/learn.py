@@ -58,8 +58,8 @@ class Learner(ABC):
     def learn(self, untrained: Trainer) -> Outcome:
         """Validate a fit on each fold; then, if the split allows, fit on all labels but test."""
 
-    def training_pixels(self) -> Pixels:
-        values, classes = self.split.training.pixels(SAMPLED_PIXELS, self.rng)
+    def pixels_of(self, subset: Subset) -> Pixels:
+        values, classes = subset.pixels(SAMPLED_PIXELS, self.rng)
         self.require_every_class(np.bincount(classes, minlength=len(self.source.legend)))
         return values, classes
 
@@ -82,6 +82,9 @@ class Learner(ABC):
 
         With the classes' `shares` of the site, both describe the map rather than the labels.
         """
+        tally = Tally.join([one.tally for one in validations]) if validations else None
+        if tally and np.count_nonzero(tally.confusion.sum(axis=1)) < 2:
+            tally, validations = None, []  # a map of that one class everywhere would score 100%
         held_out = Predictions.join([validation.predictions for validation in validations])
         if shares is not None and len(held_out.classes):
             held_out = held_out.resampled(shares, self.rng)
@@ -90,8 +93,7 @@ class Learner(ABC):
         if len(held_out.classes):
             calibration.fit(held_out.logits, held_out.classes)
             final.dissimilarity.set_threshold(torch.cat([v.distances for v in validations]))
-        if validations:
-            tally = Tally.join([validation.tally for validation in validations])
+        if tally:
             figures["validation"] = self._figures(tally, held_out, calibration, shares)
             figures["forest"] = forest_figures(self._forest_folds(folds), self.fitter.seed, shares)
         if self.split.test:

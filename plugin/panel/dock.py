@@ -134,7 +134,8 @@ class Panel(QgsDockWidget):
         if self.form.layer is None:
             self.tools.put_away()
             self.say(
-                "Choose an image, then create a label layer, or choose one with a field 'class'."
+                "Choose an image, then create a label layer, or choose a polygon layer with a "
+                "field 'class'. Points are trained on in the Toolbox."
             )
         else:
             self.tools.drawing.setLayer(self.form.layer)

@@ -55,7 +55,7 @@ class Mapper:
         name = f"{_PREFIX}{flight_name(_layer(sources['IMAGE']))} (this view)"
 
         def show(results: Values, training: Training) -> None:
-            self._view_id = self._show(results["OUTPUT"], name, sources["IMAGE"]).id()
+            self._view_id = self._show(results["OUTPUT"], name, sources).id()
             self.say(_verdict(training, results))
 
         def classify(training: Training) -> None:
@@ -77,7 +77,7 @@ class Mapper:
         def show(results: Values, training: Training) -> None:
             # The next map may be of a new flight in ways that no file's date shows, as in a VRT.
             self._training = None
-            self._show(results["OUTPUT"], name, sources["IMAGE"])
+            self._show(results["OUTPUT"], name, sources)
             self.say(f"{_verdict(training, results)} Saved as {results['OUTPUT']}")
 
         def classify(training: Training) -> None:
@@ -132,12 +132,12 @@ class Mapper:
             }
             self.jobs.run("train", values, trained)
 
-    def _show(self, path: str, name: str, image_id: str) -> QgsRasterLayer:
+    def _show(self, path: str, name: str, sources: Values) -> QgsRasterLayer:
         QgsProject.instance().removeMapLayers([self._view_id])
         layer = QgsRasterLayer(path, name)
         layer.setOpacity(_OPACITY)
         layer.setCustomProperty(MADE_BY, "classify")
-        _add_above(layer, image_id)
+        _add_above(layer, [sources["IMAGE"], *sources["LIDAR"]])
         return layer
 
 
@@ -152,14 +152,15 @@ def _version(raster: QgsRasterLayer) -> object:
     return gdal_name(raster), status and (status.st_mtime_ns, status.st_size)
 
 
-def _add_above(layer: QgsMapLayer, below_id: str) -> None:
-    """So that a map covers the image, but not the labels. Maps that would cover it are unticked."""
+def _add_above(layer: QgsMapLayer, source_ids: list[str]) -> None:
+    """So that a map covers its sources but not the labels. Maps over it are unticked."""
     project = QgsProject.instance()
-    node = project.layerTreeRoot().findLayer(below_id)
+    from_top = project.layerTreeRoot().findLayers()
+    node = next((node for node in from_top if node.layerId() in source_ids), None)
     project.addMapLayer(layer, node is None)
     if node is None:
         return
-    for above in takewhile(lambda other: other is not node, project.layerTreeRoot().findLayers()):
+    for above in takewhile(lambda other: other is not node, from_top):
         is_map = above.layer() and above.layer().customProperty(MADE_BY) == "classify"
         if is_map or above.name().startswith(_PREFIX):
             above.setItemVisibilityChecked(False)

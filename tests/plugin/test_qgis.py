@@ -175,6 +175,7 @@ def test_the_panel_keeps_each_flights_files(newest_qgis, site, tmp_path):
     given = {
         "work": tmp_path,
         "image": site["image"],
+        "height": write_raster(tmp_path / "height.tif", kinds.RGB[0].astype(np.float32) / 50),
         "mirrored": write_raster(tmp_path / "mirrored.tif", kinds.RGB[:, :, ::-1]),
     }
     assert_all_passed(newest_qgis.script("flights", given), "flights")

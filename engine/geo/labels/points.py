@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-
 import numpy as np
 import shapely
 
@@ -29,45 +27,61 @@ _RADIUS_PER_ERROR = 0.5
 _CHORDS_PER_QUARTER = 4
 
 
-def with_gps_error(labels: Labels, drawn: Drawn, grid: Grid, stated: float | None) -> Labels:
-    """Grow each point into a disc, by the error that the user states or else by its own."""
+def with_gps_error(
+    labels: Labels, drawn: Drawn, grid: Grid, stated: float | None
+) -> tuple[Labels, str]:
+    """Grow each point into a disc, by the error that the user states or else by its own.
+
+    It also gives a sentence on what it did, which is empty if no point grew.
+    """
     is_point = shapely.get_dimensions(drawn.shapes[labels.origins]) == 0
     field = find_name(ERROR_FIELDS, list(drawn.fields))
     if not is_point.any():
-        return labels
+        return labels, ""
     if not grid.pixel_metres:
         if stated:
             raise CallunaError(
                 "--point-error is in metres, but the imagery has no pixel size. Leave it out, or "
                 "georeference the imagery."
             )
-        return labels
+        return labels, ""
     if stated is not None:
         errors = np.full(len(labels), stated)
     elif field:
-        errors = _errors_in(drawn.fields[field])[labels.origins]
+        errors = _errors_in(drawn, field)[labels.origins]
     else:
-        return labels
+        return labels, ""
     radii = is_point * _RADIUS_PER_ERROR * errors / max(grid.pixel_metres)
     centres = shapely.centroid(labels.shapes)
     radii = np.minimum(radii, _room(centres, labels))
     grows = radii > 1
     if not grows.any():
-        return labels
-    source = "--point-error" if stated else f"the field '{field}'"
-    progress.say(f"{grows.sum()} points count as discs, to allow for the GPS error in {source}.")
+        return labels, ""
     discs = shapely.buffer(centres[grows], radii[grows], quad_segs=_CHORDS_PER_QUARTER)
     shapes = labels.shapes.copy()
     shapes[grows] = shapely.intersection(discs, grid.box.polygon)
-    return labels.reshaped(shapes)
+    widths = 2 * radii[grows] * max(grid.pixel_metres)
+    sizes = " to ".join(dict.fromkeys(f"{width:.3g}" for width in (widths.min(), widths.max())))
+    source = "that was given" if stated else f"in the field '{field}'"
+    remark = f"Points count as discs {sizes} m wide, to allow for the GPS error {source}."
+    progress.say(remark)
+    return labels.reshaped(shapes), remark
 
 
-def _errors_in(values: np.ndarray) -> np.ndarray:
+def _errors_in(drawn: Drawn, field: str) -> np.ndarray:
     """A point without a usable figure gets the median of the others."""
-    numbers = np.array([parse_number(str(value)) or math.nan for value in values.tolist()])
-    known = numbers > 0
-    typical = np.median(numbers[known]) if known.any() else 0.0
-    return np.where(known, numbers, typical).clip(max=MAX_POINT_ERROR)
+    # QGIS reads a table's column of 0s and 1s as true and false.
+    cells = (int(cell) if isinstance(cell, bool) else cell for cell in drawn.fields[field].tolist())
+    errors = np.array([parse_number(str(cell)) for cell in cells], float)
+    usable = (errors >= 0) & (errors <= MAX_POINT_ERROR)
+    typical = float(np.median(errors[usable])) if usable.any() else 0.0
+    lacking = np.count_nonzero(~usable & (shapely.get_dimensions(drawn.shapes) == 0))
+    if lacking:
+        progress.warn(
+            f"The field '{field}' of {drawn.path} has no GPS error from 0 to {MAX_POINT_ERROR} m "
+            f"for {lacking} of the points. Theirs is taken as {typical:.3g} m."
+        )
+    return np.where(usable, errors, typical)
 
 
 def _room(centres: np.ndarray, labels: Labels) -> np.ndarray:

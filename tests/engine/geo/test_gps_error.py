@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pytest
 import shapely
+from affine import Affine
 from hypothesis import given
 from hypothesis import strategies as st
 from support import METRE_GRID, write_features, write_raster
@@ -47,6 +48,7 @@ def widths(labels):
         ({}, 8, [8, 8, 8]),
         ({"ESRIGNSS_H_RMS": [6.0, np.nan, 10.0]}, None, [6, 8, 10]),
         ({"gps_error": ["6,5", "unknown", "0.02"]}, None, [6.5, 3.26, 1]),
+        ({"gps_error": [0.0, 6.0, 9999.0]}, None, [1, 6, 3]),
         ({"gps_error": [6.0, 6.0, 6.0]}, 0, [1, 1, 1]),
     ],
 )
@@ -61,6 +63,13 @@ def test_a_table_from_a_danish_spreadsheet_gives_its_errors(image, tmp_path):
     ]
     (tmp_path / "p.csv").write_text("\n".join(["x;y;class;GPS_error", *rows]))
     assert widths(placed(image, tmp_path / "p.csv")) == [6, 6, 6]
+
+
+def test_a_column_that_qgis_read_as_true_and_false_is_in_metres(tmp_path):
+    pixels = np.random.default_rng(0).integers(50, 200, (3, 900, 900), np.uint8)
+    fine = write_raster(tmp_path / "fine.tif", pixels, transform=METRE_GRID @ Affine.scale(0.1))
+    path = points(tmp_path / "p.gpkg", gps_error=[True, True, False])
+    assert widths(placed(fine, path)) == [10, 10, 1]
 
 
 def test_polygons_keep_their_shape(image, tmp_path):

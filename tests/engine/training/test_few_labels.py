@@ -78,3 +78,12 @@ def test_a_cube_that_has_lost_a_quarter_of_its_bands_gives_the_same_map(tmp_path
     holed = write_raster(tmp_path / "holed.tif", pixels)
     assert (whole == truth).mean() > 0.97
     assert (mapped(result["model_file"], tmp_path, image=holed) == truth).mean() > 0.97
+
+
+def test_one_validated_class_gives_no_figures(tmp_path):
+    pixels = np.random.default_rng(0).integers(50, 200, (3, 60, 400), np.uint8)
+    squares = [(1, 10, left, 4) for left in range(10, 400, 50)] + [(2, 50, 30, 4)]
+    with pytest.warns(match="no accuracy figure"):
+        result, _ = map_from(pixels, squares, tmp_path)
+    assert result["validation"] is None
+    assert "%" not in result["summary"]

@@ -145,3 +145,15 @@ def test_classes_with_one_label_do_not_narrow_the_gap_of_the_others():
     fold = first_fold(labels, 4, plan, 256, np.random.default_rng(0))
     assert fold.gap == 256
     assert set(fold.validation.classes) == {0, 1}
+
+
+@given(st.integers(0, 10_000))
+def test_cross_validation_holds_small_labels_out_whole(seed):
+    rng = np.random.default_rng(seed)
+    left, top = np.array(np.divmod(rng.permutation(18 * 18)[:40], 18)) * 5
+    shapes = shapely.box(left, top, left + 4, top + 4)
+    labels = replace(Labels.of(shapes), classes=np.arange(40) % 8)
+    plan = SplitPlan(kind="spatial", train_share=0.8, folds=5)
+    first = first_fold(labels, 8, plan, 33, rng)
+    for fold in [first, *further_folds(labels, first.validation, 8, plan, first.gap, rng)]:
+        assert fold.gap < 6 or (shapely.area(fold.validation.shapes) == 16).all()

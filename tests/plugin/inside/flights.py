@@ -115,6 +115,17 @@ def check_a_map_from_labels_in_memory_is_saved_beside_the_image_and_not_covered(
     screenshot("flights")
 
 
+def check_a_map_lies_over_a_height_layer_that_covers_the_image():
+    image = FORM.image.currentLayer()
+    height = add(QgsRasterLayer(GIVEN["height"], "height"))
+    FORM.image.setLayer(image)
+    FORM.lidar.setLayer(height)
+    layer, _ = press(FORM.map_view)
+    shown = PROJECT.layerTreeRoot().checkedLayers()
+    assert shown.index(layer) < shown.index(height) < shown.index(image)
+    FORM.lidar.setCurrentIndex(0)
+
+
 def check_a_warning_is_shown_also_when_the_work_then_fails():
     BAR.clearWidgets()
     one_class = core.QgsFeatureRequest().setFilterExpression("class <> 'wet'")
