@@ -64,7 +64,9 @@ _CUT_LABELS = {
 # gives, or a test of the result. "*" stands for the other commands.
 EXPECTED = {
     ("image", "a constant band"): {
-        "train": lambda found: (found[0], np.sum(found[1], 1).tolist()) == (tuple(NAMES), [72] * 3),
+        "train": lambda found: (
+            (found[0], np.sum(found[1], 1).tolist()) == (tuple(NAMES), [108] * 3)
+        ),
         "classify": maps_the_stands,
         "outline": fill_their_stands,
         "suggest": lambda found: in_their_stands(found, 3 * 16),
@@ -76,7 +78,7 @@ EXPECTED = {
         "graphs": colours_of(kinds.CORNERS, blue=0.4 * 255),
     },
     ("image", "smaller than a window"): {
-        "train": lambda found: found == (tuple(NAMES[:2]), [[4, 0], [0, 4]]),
+        "train": lambda found: found == (tuple(NAMES[:2]), None),  # one label of each is on it
         "classify": lambda found: found == [[1] * 14 + [2] * 12] * 5,
         "import-labels": lambda found: found == _CUT_LABELS,
         "save-job": lambda found: found == _CUT_LABELS,

@@ -30,7 +30,7 @@ class Context(nn.Module):
         super().__init__()
         self.reduce = Reduction(width, class_count, components, PRINCIPAL_STD)
         self.register_buffer("centres", torch.zeros(class_count, class_count - 1))
-        self.register_buffer("judged", torch.zeros(class_count, dtype=torch.bool))
+        self.register_buffer("judged", torch.ones(class_count, dtype=torch.bool))
         self.register_buffer("weight", torch.zeros(()))
 
     def fit(self, values: np.ndarray, classes: np.ndarray, shrinkage: float) -> None:

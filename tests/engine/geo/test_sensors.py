@@ -158,7 +158,9 @@ def test_a_hole_in_the_lidar_is_filled_from_its_rim_or_left_unmapped(fill, nodat
 
 
 @pytest.mark.slow
-def test_classes_do_not_depend_on_altitude(cube, cube_model, tmp_path):
+def test_classes_do_not_depend_on_altitude(cube, cube_model, tmp_path, monkeypatch):
+    # Half precision would add rounding of its own to that of the elevations.
+    monkeypatch.setattr("engine.runtime.device.cpu_has_bfloat16", lambda: False)
     canopy = read(cube.lidar[0])
     slope = np.linspace(0, 6, len(canopy), dtype=np.float32)
     low, high = (
