@@ -34,11 +34,11 @@ class BandImputer(nn.Module):
         """[n, bands, rows, columns], with an estimate for each NaN."""
         if not pixels.is_floating_point() or not pixels.sum().isnan():
             return pixels
-        # A band that never varied in training needs no estimate.
-        is_flat = (self.scale.gain == 0)[:, None, None]
-        pixels = torch.where(pixels.isnan() & is_flat, self.scale.mean[:, None, None], pixels)
-        by_pixel = pixels.movedim(1, -1)
-        incomplete = by_pixel.sum(dim=-1).isnan()
+        pixels = pixels.clone()
+        is_flat = self.scale.gain == 0  # a band that never varied in training needs no estimate
+        flat, means = pixels[:, is_flat], self.scale.mean[is_flat, None, None]
+        pixels[:, is_flat] = torch.where(flat.isnan(), means, flat)
+        incomplete, by_pixel = pixels.sum(dim=1).isnan(), pixels.movedim(1, -1)
         if incomplete.any():
             parts = by_pixel[incomplete].split(_PIXELS_AT_ONCE)
             by_pixel[incomplete] = torch.cat([self._completed(part) for part in parts])
