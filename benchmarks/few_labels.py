@@ -46,7 +46,7 @@ def show(name: str, runs: list[dict[str, float]]) -> dict[str, float]:
 @click.argument("names", nargs=-1, required=True)
 @click.option("--method", "methods", multiple=True, default=["auto"], help=f"A model, or {PEERS}.")
 @click.option("--per-class", default=10)
-@click.option("--seed", "seeds", multiple=True, default=[3, 4, 5], help="0 to 2 shaped `fast`.")
+@click.option("--seed", "seeds", multiple=True, default=[3, 4, 5], help="Others shaped `fast`.")
 @click.option("--work", default="build/benchmarks", type=click.Path(path_type=Path))
 def main(
     sites: Path,

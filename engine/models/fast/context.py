@@ -1,6 +1,6 @@
 """The vote of a cell's surroundings.
 
-The constants were chosen on seeds 0 to 2 of the densely labelled sites, and on folds of Vust's
+The constants were chosen on the tuning seeds of the densely labelled sites, and on folds of Vust's
 training stands.
 """
 

@@ -1,7 +1,7 @@
 """The fast model's classifiers, and how their scores are joined.
 
-The constants were chosen on seeds 0 to 2 of the densely labelled sites, and on folds of Vust's and
-NEON's training labels.
+The constants were chosen on the tuning seeds of the densely labelled sites, and on folds of
+Vust's and NEON's training labels.
 """
 
 from __future__ import annotations
