@@ -150,7 +150,8 @@ def weakest_classes(summary: dict[str, Any]) -> str:
     confusion = confusion * weights_for(confusion.sum(axis=1), summary.get("class_shares"))[:, None]
     scored = sorted((c["f1"], k) for k, c in enumerate(classes) if c["f1"] is not None)
     clauses = []
-    for f1, k in scored[: min(2, max(1, len(scored) - 1))]:
+    most_named = 2 if len(scored) > 2 else 1  # of two classes, both cannot be the weakest
+    for f1, k in scored[:most_named]:
         if f1 >= _STRONG_F1:
             break
         missed, intruding = confusion[k].copy(), confusion[:, k].copy()
