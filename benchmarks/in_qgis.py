@@ -1,4 +1,4 @@
-"""Time the plugin inside QGIS: loading, a warm outline, a whole map, and a cancel.
+"""Time the plugin inside QGIS: loading, a whole map, and a cancel.
 
 With the plugin installed: CALLUNA_TIMED=MODEL,IMAGE qgis --code benchmarks/in_qgis.py
 """
@@ -7,8 +7,6 @@ import os
 import time
 
 import processing
-from calluna.engine.tasks.labelling import Outline
-from calluna.plugin.panel.work import WarmEngine
 from qgis import core, utils
 from qgis.PyQt.QtTest import QTest
 
@@ -24,12 +22,6 @@ def seconds_until(ended: list[object]) -> float:
 model, image = os.environ["CALLUNA_TIMED"].split(",")
 lines = [f"Loading the plugin: {utils.plugin_times['calluna']}"]
 ended: list[object] = []
-
-centre, engine = core.QgsRasterLayer(image).extent().center(), WarmEngine(utils.iface.mainWindow())
-for state in ("cold", "warm"):
-    engine.ask(Outline(image, at=f"{centre.x()},{centre.y()}"), ended.append)
-    lines.append(f"Outline, {state}: {seconds_until(ended):.2f} s")
-engine.close()
 
 values = {"MODEL_FILE": model, "IMAGE": image, "OUTPUT": "TEMPORARY_OUTPUT"}
 began = time.perf_counter()

@@ -1,9 +1,9 @@
-"""Suggested labels against random ones on Vust, starting from two cells of each class.
+"""40 suggested labels against 80 at random places, starting from three labels a class.
 
-python -m benchmarks.suggest DATA
+python -m benchmarks.suggest TOOL SITES/scrub SITES/hogweed SITES/dunes SITES/beet
 
-Cells of train.gpkg are the candidates and the truth. Macro F1 is that of the classifier that
-Suggest itself uses, on the cells of test.gpkg, or with --fold on that fold of train.gpkg.
+Each square gets the class that most of it has in the truth, even where a person would skip it as
+mixed. Random squares are as wide as the median suggested one. Train and Classify make the maps.
 """
 
 from __future__ import annotations
@@ -12,84 +12,84 @@ from pathlib import Path
 
 import click
 import numpy as np
+import pyogrio.raw
 import shapely
 
-from engine.annotation.embedding import Embedder, log_odds
-from engine.annotation.suggestions import choose
-from engine.data.layers import LayerSource
-from engine.data.splits import as_cells
-from engine.evaluation.metrics import from_labels
-from engine.geo.imagery.stack import open_stack
-from engine.geo.labels.files import place, read_drawn
-from engine.geo.labels.shapes import Labels
+from engine import api
+from engine.geo.grid import Box, apply_affine
+from engine.geo.vectors.features import read_features
 
-CELL = 150
-ROUND = 10
-SHOWN = (20, 40, 60, 80, 120, 160, 240)
+from .sites import PATH, Site
+
+ROUNDS, EACH_ROUND, AT_RANDOM = 2, 20, 80
+LEAST_PURITY = 0.8
+FIGURES = ("overall", "macro_f1", "mixed")
 
 
-def read_cells(
-    data: Path, fold: int | None
-) -> tuple[Labels, np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """The pool, its central and its augmented features with their owners, and the scored set."""
-    with open_stack(data / "vust/ortho.tif") as stack:
-        drawn = read_drawn(data / "vust/train.gpkg", "class")
-        labels, legend = place(drawn, stack.grid, data)
-        if fold is None:
-            scored = place(read_drawn(data / "vust/test.gpkg", "class"), stack.grid, data)[0]
-        else:
-            held = drawn.fields["fold"].astype(int)[labels.origins] == fold
-            labels, scored = labels[~held], labels[held]
-        pool, scored = as_cells(labels, CELL), as_cells(scored, CELL)
-        embedder = Embedder(LayerSource(stack, pool, legend), None, np.random.default_rng(0))
-        central, order = embedder.embed(pool, 1, "")
-        asked, owners = embedder.embed(scored, 1, "")
-        return (
-            pool,
-            central[order.argsort()],
-            *embedder.embed(pool, 8, ""),
-            asked,
-            scored.classes[owners],
-        )
+def answer(site: Site, labels: Path, squares: np.ndarray, out: Path) -> list[bool]:
+    """Write the labels with the squares added. Gives whether each square was mixed."""
+    known = read_features(labels)
+    shapes, names, mixed = list(known.shapes), list(known.field("class")), []
+    origins = list(known.fields.get("origin", ["drawn"] * len(shapes)))
+    for square, in_pixels in zip(squares, apply_affine(squares, ~site.transform), strict=True):
+        truth = site.truth[Box.around(in_pixels).clipped(Box(0, 0, *site.truth.shape)).slices]
+        counts = np.bincount(truth.ravel(), minlength=len(site.names) + 1)[1:]
+        if counts.any():
+            shapes.append(square)
+            names.append(site.names[counts.argmax()])
+            origins.append("suggested")
+            mixed.append(counts.max() < LEAST_PURITY * counts.sum())
+    out.unlink(missing_ok=True)
+    pyogrio.raw.write(
+        out,
+        shapely.to_wkb(shapes),
+        [np.array(names, object), np.array(origins, object)],
+        ["class", "origin"],
+        geometry_type="Polygon",
+        crs=known.crs and known.crs.to_wkt(),
+    )
+    return mixed
+
+
+def compare(site: Site, seed: int, work: Path) -> dict[str, dict[str, float]]:
+    sources = {"image": site.image, "lidar": site.lidar}
+    start = site.draw(work / f"{site.folder.name}-3-{seed}.gpkg", 3, seed)
+    suggested, at_random, places = (work / f"{name}.gpkg" for name in ("asked", "random", "places"))
+
+    def scored(labels: Path, mixed: list[bool]) -> dict[str, float]:
+        model, mapped = work / "suggest.calluna", work / "suggest.tif"
+        api.train(**sources, labels=labels, out=model)
+        api.classify(**sources, model_file=model, out=mapped)
+        return {**site.score(labels, mapped), "mixed": 100 * float(np.mean(mixed))}
+
+    mixed, sides = [], []
+    for turn in range(ROUNDS):
+        so_far = suggested if turn else start
+        api.suggest(**sources, labels=so_far, count=EACH_ROUND, seed=seed + turn, out=places)
+        squares = read_features(places).shapes
+        mixed += answer(site, so_far, squares, suggested)
+        sides += np.sqrt(shapely.area(apply_affine(squares, ~site.transform))).tolist()
+    spots = np.random.default_rng(seed).choice(np.flatnonzero(site.truth), AT_RANDOM)
+    side = round(np.median(sides))
+    top, left = np.array(np.divmod(spots, site.truth.shape[1])) - side // 2
+    squares = apply_affine(shapely.box(left, top, left + side, top + side), site.transform)
+    return {
+        "40 suggested": scored(suggested, mixed),
+        "80 at random": scored(at_random, answer(site, start, squares, at_random)),
+    }
 
 
 @click.command(help=__doc__)
-@click.argument("data", type=click.Path(exists=True, path_type=Path))
-@click.option("--fold", type=int)
-@click.option("--seeds", default=5)
-def main(data: Path, fold: int | None, seeds: int) -> None:
-    pool, central, views, owners, asked, truth = read_cells(data, fold)
-    places, count = shapely.get_coordinates(shapely.centroid(pool.shapes)), pool.classes.max() + 1
-
-    def curve(seed: int, *, suggested: bool) -> list[float]:
-        rng = np.random.default_rng(seed)
-        picked = np.concatenate(
-            [rng.permutation(np.flatnonzero(pool.classes == k))[:2] for k in range(count)]
-        )
-        scores = []
-        while len(picked) <= SHOWN[-1]:
-            known, left = np.isin(owners, picked), np.setdiff1d(np.arange(len(pool)), picked)
-            odds = log_odds(
-                views[known], pool.classes[owners[known]], np.vstack([central[left], asked]), count
-            )
-            if len(picked) in SHOWN:
-                scores.append(
-                    100 * from_labels(truth, odds[len(left) :].argmax(axis=1))["macro_f1"]
-                )
-            more = rng.permutation(len(left))[:ROUND]
-            if suggested:
-                more = np.array(
-                    choose(odds[: len(left)], central[left], views[known], places[left], ROUND)
-                )
-            picked = np.append(picked, left[more])
-        return scores
-
-    click.echo("Labels    " + "".join(f"{n:7}" for n in SHOWN))
-    for name in ("Random", "Suggested"):
-        means = np.mean(
-            [curve(seed, suggested=name == "Suggested") for seed in range(seeds)], axis=0
-        )
-        click.echo(f"{name:10}" + "".join(f"{score:7.1f}" for score in means))
+@click.argument("tool", type=PATH)
+@click.argument("folders", type=PATH, nargs=-1, required=True)
+@click.option("--seed", "seeds", multiple=True, default=[3, 4, 5], help="Others shaped Suggest.")
+@click.option("--work", default="build/benchmarks", type=click.Path(path_type=Path))
+def main(tool: Path, folders: list[Path], seeds: list[int], work: Path) -> None:
+    for folder in folders:
+        runs = [compare(Site(folder, tool), seed, work) for seed in seeds]
+        for way in runs[0]:
+            means = (f"{key} {np.mean([run[way][key] for run in runs]):.1f}" for key in FIGURES)
+            click.echo(f"{folder.name}, {way}: {', '.join(means)}")
 
 
 if __name__ == "__main__":

@@ -112,7 +112,7 @@ def _run(task: type[Task], options: dict[str, Any], *, as_json: bool, events: bo
         click.echo(json.dumps(result) if as_json else result["summary"])
 
 
-def _configure_libraries() -> None:
+def configure_libraries() -> None:
     """These are read when the libraries load, so they are set before any task imports them."""
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")  # or NumPy's threads spin beside torch's
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # huge pages: large tensors fault in faster
@@ -125,7 +125,7 @@ def _configure_libraries() -> None:
 main = click.Group(
     "calluna",
     {task.name: command(task) for task in TASKS},
-    callback=_configure_libraries,
+    callback=configure_libraries,
     help="Vegetation maps from drone, hyperspectral and LiDAR imagery.",
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )

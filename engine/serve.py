@@ -1,17 +1,13 @@
-"""Run tasks one after another, each given as a JSON list of arguments on a line of standard input.
+"""The process behind the panel. It keeps running, so that nothing waits for libraries to load."""
 
-The labelling panel keeps this running, so that a click does not wait for libraries to load.
-"""
-
-import contextlib
-import json
 import sys
 
-from .cli import main
-from .tasks.labelling import Outline
+from .cli import configure_libraries
 
 if __name__ == "__main__":
-    Outline.body()
-    for line in sys.stdin:
-        with contextlib.suppress(SystemExit):
-            main([*json.loads(line), "--events"])
+    configure_libraries()
+
+    from .live.server import Server
+    from .runtime.listeners import JsonLines
+
+    Server(JsonLines()).serve(sys.stdin)

@@ -25,7 +25,7 @@ from qgis.PyQt.QtGui import QIcon
 from ..engine.errors import CallunaError
 from ..engine.tasks import Kind, Parameter, Task
 from ..engine.tasks.declare import OUTPUTS
-from . import ICON, last_model
+from . import ICON, choices, last_model
 from .environment import engine_python
 from .handover import Handover, file_of, is_temporary
 from .headings import heading_of
@@ -79,6 +79,7 @@ class CallunaAlgorithm(QgsProcessingAlgorithm):
         for parameter in self.shown():
             for definition in definitions(parameter):
                 self.addParameter(definition)
+        choices.offer({one.name(): one for one in self.parameterDefinitions()})
         if self.task.name in FOLDER_LAYERS:
             self.addParameter(open_layers_tick())
         self.addOutput(QgsProcessingOutputString("SUMMARY", "Summary"))

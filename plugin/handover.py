@@ -21,6 +21,7 @@ from qgis.core import (
     QgsProcessingUtils,
     QgsProviderRegistry,
     QgsRasterLayer,
+    QgsRectangle,
     QgsVectorFileWriter,
     QgsWkbTypes,
 )
@@ -57,9 +58,17 @@ def gdal_name(layer: QgsRasterLayer) -> str:
     if layer.crs().isValid() and layer.crs() != layer.dataProvider().crs():
         known = layer.crs().authid().startswith("EPSG")
         changes.append(f"a_srs={layer.crs().authid() if known else layer.crs().toWkt()}")
+    if _is_plain_picture(layer):
+        changes.append("a_gt=0,1,0,0,0,-1")
     if nodata := _changed_nodata(layer):
         changes.append(f"a_nodata={nodata}")
     return f"vrt://{layer.source()}?{'&'.join(changes)}" if changes else str(layer.source())
+
+
+def _is_plain_picture(layer: QgsRasterLayer) -> bool:
+    """Labels that are drawn on it lie below zero, where GDAL would not look for its rows."""
+    upright = QgsRectangle(0, -layer.height(), layer.width(), 0)
+    return layer.project() is not None and layer.extent() == upright
 
 
 def _changed_nodata(layer: QgsRasterLayer) -> str | None:

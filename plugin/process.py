@@ -16,12 +16,23 @@ from qgis.core import QgsProcessingException
 
 CANCELLED = "Cancelled."
 _GRACE_SECONDS = 1.0
+_NICENESS = 5
 
 
 class Child:
+    """One in the `background` has a low priority."""
+
     def __init__(
-        self, command: Sequence[object], environment: Mapping[str, str], folder: Path
+        self,
+        command: Sequence[object],
+        environment: Mapping[str, str],
+        folder: Path,
+        *,
+        background: bool = False,
     ) -> None:
+        windows_flags = getattr(subprocess, "CREATE_NO_WINDOW", 0)
+        if background:
+            windows_flags |= getattr(subprocess, "BELOW_NORMAL_PRIORITY_CLASS", 0)
         try:
             self.process = subprocess.Popen(  # nosec B603
                 [str(part) for part in command],
@@ -33,10 +44,13 @@ class Child:
                 env=environment,
                 cwd=folder,
                 start_new_session=True,
-                creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
+                creationflags=windows_flags,
             )
         except OSError as error:
             raise QgsProcessingException(f"Cannot start {command[0]}: {error.strerror}.") from error
+        if background and sys.platform != "win32":
+            with contextlib.suppress(OSError):
+                os.setpriority(os.PRIO_PGRP, self.process.pid, _NICENESS)
         self._lines: queue.Queue[str | None] = queue.Queue()
         threading.Thread(target=self._read, daemon=True).start()
 
@@ -54,6 +68,12 @@ class Child:
     def send(self, line: str) -> None:
         with contextlib.suppress(OSError, ValueError):  # if it has died, its lines will say why
             print(line, file=self.process.stdin, flush=True)
+
+    def pause(self, is_paused: bool) -> None:
+        """Windows needs none of this, as it runs a low priority only when the processor is idle."""
+        if sys.platform != "win32" and self.code is None:
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(self.process.pid, signal.SIGSTOP if is_paused else signal.SIGCONT)
 
     def lines(self, cancelled: Callable[[], bool]) -> Iterator[str]:
         """Until the process ends."""
@@ -79,6 +99,7 @@ class Child:
                 creationflags=subprocess.CREATE_NO_WINDOW,
             )
         else:
+            self.pause(False)
             # Asked first, so that it removes its drafts and stops its ranks.
             for ending in (signal.SIGTERM, signal.SIGKILL):
                 with contextlib.suppress(

@@ -18,9 +18,16 @@ from .environment import child_environment
 from .process import Child
 
 
-def start_engine(python: Path, module: str, *arguments: str) -> Child:
+def start_engine(python: Path, module: str, *arguments: str, background: bool = False) -> Child:
     """The engine's code is the plugin's own; the Python brings only the libraries."""
-    return Child([python, "-m", module, *arguments], child_environment(), ROOT)
+    command = [python, "-m", module, *arguments]
+    return Child(command, child_environment(), ROOT, background=background)
+
+
+def with_layer_names(text: str, names: Mapping[Path, str]) -> str:
+    for path, name in names.items():
+        text = text.replace(str(path), f"the layer '{name}'")
+    return text
 
 
 class Runner:
@@ -30,17 +37,21 @@ class Runner:
         self, feedback: QgsProcessingFeedback, names: Mapping[Path, str] | None = None
     ) -> None:
         self.feedback, self.names = feedback, names or {}
+        self.engine: Child | None = None
         self.stage = ""
         self.parameters: list[Parameter] = []
         self.scratch: list[str] = []
         self.other_lines: deque[str] = deque(maxlen=15)
         self.ending: dict[str, Any] = {}
 
-    def run(self, python: Path, task: Task) -> dict[str, Any]:
+    def run(self, python: Path, task: Task, *, background: bool = False) -> dict[str, Any]:
         self.parameters = [parameter for parameter in task.parameters() if not parameter.headless]
-        engine = start_engine(python, "engine", *task.arguments(), "--events")
+        engine = start_engine(
+            python, "engine", *task.arguments(), "--events", background=background
+        )
+        self.engine = engine
         try:
-            result = self.follow(engine)
+            result = self._follow(engine)
             for _ in engine.lines(self.feedback.isCanceled):  # until it has closed its files
                 pass
         finally:
@@ -49,7 +60,7 @@ class Runner:
                 shutil.rmtree(folder, ignore_errors=True)
         return result
 
-    def follow(self, engine: Child) -> dict[str, Any]:
+    def _follow(self, engine: Child) -> dict[str, Any]:
         """Show the engine's events until it gives a result."""
         for line in engine.lines(self.feedback.isCanceled):
             self._hear(line)
@@ -62,8 +73,7 @@ class Runner:
 
     def named(self, text: str) -> str:
         """A message of the engine's, with the names that layers and options have in QGIS."""
-        for path, name in self.names.items():
-            text = text.replace(str(path), f"the layer '{name}'")
+        text = with_layer_names(text, self.names)
         flags = re.findall(r"(?<!\S)--[a-z-]+", text)
         fields = [
             f"{parameter.flag} is {'Advanced > ' * parameter.advanced}{parameter.title}"

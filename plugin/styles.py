@@ -6,10 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from qgis.core import (
+    NULL,
     Qgis,
     QgsCategorizedSymbolRenderer,
     QgsColorRampShader,
+    QgsContrastEnhancement,
     QgsMapLayer,
+    QgsMultiBandColorRenderer,
     QgsPalettedRasterRenderer,
     QgsRasterShader,
     QgsSingleBandPseudoColorRenderer,
@@ -46,8 +49,60 @@ def legend_of(layer: QgsMapLayer | None) -> list[Entry]:
             str(category.value()), common=category.label(), colour=category.symbol().color().name()
         )
         for category in renderer.categories()
-        if category.value() and not isinstance(category.value(), list)
+        if is_class(category.value())
     ]
+
+
+def is_class(value: object) -> bool:
+    """Whether a category's or a field's value names one class. 0 does."""
+    return value not in (None, NULL, "") and not isinstance(value, list)
+
+
+def shade_score(layer: QgsMapLayer, role: str) -> None:
+    """`role` is confidence or unfamiliar."""
+    stops = _RAMPS[role]
+    ramp = QgsColorRampShader(
+        stops[0][0], stops[-1][0], None, Qgis.ShaderInterpolationMethod.Linear
+    )
+    ramp.setColorRampItemList(
+        [ramp.ColorRampItem(v, QColor(colour), text) for v, colour, text in stops]
+    )
+    shader = QgsRasterShader()
+    shader.setRasterShaderFunction(ramp)
+    renderer = QgsSingleBandPseudoColorRenderer(layer.dataProvider(), 1, shader)
+    renderer.setClassificationMin(stops[0][0])
+    renderer.setClassificationMax(stops[-1][0])
+    layer.setRenderer(renderer)
+
+
+def has_default_bands(layer: QgsMapLayer) -> bool:
+    """Whether it shows the first three of many bands, as QGIS does when it knows no better."""
+    renderer = layer.renderer()
+    is_colour = isinstance(renderer, QgsMultiBandColorRenderer)
+    return is_colour and layer.bandCount() > 3 and renderer.usesBands() == [1, 2, 3]
+
+
+def show_bands(layer: QgsMapLayer, bands: list[dict[str, Any]]) -> None:
+    """As red, green and blue, each stretched from its `low` to its `high`."""
+    provider = layer.dataProvider()
+    renderer = QgsMultiBandColorRenderer(provider, *(band["band"] for band in bands))
+    setters = (
+        renderer.setRedContrastEnhancement,
+        renderer.setGreenContrastEnhancement,
+        renderer.setBlueContrastEnhancement,
+    )
+    for band, set_stretch in zip(bands, setters):
+        stretch = QgsContrastEnhancement(provider.dataType(band["band"]))
+        stretch.setMinimumValue(band["low"])
+        stretch.setMaximumValue(band["high"])
+        stretch.setContrastEnhancementAlgorithm(
+            QgsContrastEnhancement.ContrastEnhancementAlgorithm.StretchToMinimumMaximum
+        )
+        set_stretch(stretch)
+    renderer.setOpacity(layer.renderer().opacity())
+    renderer.setAlphaBand(layer.renderer().alphaBand())
+    layer.setRenderer(renderer)
+    layer.triggerRepaint()
 
 
 def style_new(layer: QgsMapLayer, result: dict[str, Any]) -> None:
@@ -57,7 +112,7 @@ def style_new(layer: QgsMapLayer, result: dict[str, Any]) -> None:
     if role == "map" and "classes" in result:
         _name_classes(layer, result["classes"])
     elif role in _RAMPS and not has_style:
-        _shade(layer, _RAMPS[role])
+        shade_score(layer, role)
     layer.triggerRepaint()
 
 
@@ -92,18 +147,3 @@ def _name_classes(layer: QgsMapLayer, classes: list[dict[str, Any]]) -> None:
             for entry in classes
         ]
         layer.setRenderer(QgsPalettedRasterRenderer(layer.dataProvider(), 1, palette))
-
-
-def _shade(layer: QgsMapLayer, stops: list[tuple[float, str, str]]) -> None:
-    ramp = QgsColorRampShader(
-        stops[0][0], stops[-1][0], None, Qgis.ShaderInterpolationMethod.Linear
-    )
-    ramp.setColorRampItemList(
-        [ramp.ColorRampItem(v, QColor(colour), text) for v, colour, text in stops]
-    )
-    shader = QgsRasterShader()
-    shader.setRasterShaderFunction(ramp)
-    renderer = QgsSingleBandPseudoColorRenderer(layer.dataProvider(), 1, shader)
-    renderer.setClassificationMin(stops[0][0])
-    renderer.setClassificationMax(stops[-1][0])
-    layer.setRenderer(renderer)

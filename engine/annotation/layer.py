@@ -13,10 +13,11 @@ import pyogrio
 from rasterio.crs import CRS
 
 from ..errors import CallunaError
+from ..geo.colours import default_colour
 from ..geo.grid import reproject
 from ..geo.heath import HEATH, Entry
-from ..geo.legend import class_name, default_colour, make_legend
-from ..geo.vectors.features import read_legend, write_layer, writing
+from ..geo.legend import class_name, make_legend
+from ..geo.vectors.features import own_legend, read_legend, write_layer, writing
 from ..geo.vectors.styles import Style, add_table
 from ..io.outputs import exclusive, not_written, staging
 from ..io.tables import fold, read_table
@@ -105,8 +106,8 @@ def _add_to(
     shapes: np.ndarray,
     fields: Mapping[str, np.ndarray],
 ) -> list[Entry]:
-    known = read_legend(path)
-    if not known:
+    known = own_legend(path)
+    if known is None:
         raise CallunaError(
             f"{path} exists and is not a label layer that Calluna made, so it is left alone. "
             "Choose another name; Import labels can copy its features."

@@ -1,41 +1,47 @@
-"""From a point to the stand under it, by growing a region of like colour and roughness."""
+"""From clicks to the outline of the stand under them."""
 
 from __future__ import annotations
 
-import math
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import TYPE_CHECKING, NamedTuple
 
-import cv2
 import numpy as np
 import shapely
-from scipy import ndimage
 
 from ..geo.areas import nominal_metres
 from ..geo.imagery.stack import Stack
-from ..geo.patch import Patch, window_at
+from ..geo.labels.files import Drawn, to_pixel_areas
+from ..geo.labels.shapes import only_areas
+from ..geo.patch import window_at
 from ..geo.sensor import FEW_BANDS
+from ..io.tables import fold
+from .growing import Colours
+from .surroundings import Surroundings
+
+if TYPE_CHECKING:
+    from ..training.incremental import Learnt
 
 # These bound the cost. A reach is in pixels, from the point to the edge of what is read.
 _MOST_DEFAULT_REACH, _MOST_DEFAULT_CUBE_REACH = 240, 64
 _MOST_GIVEN_REACH, _MOST_GIVEN_CUBE_REACH = 1024, 128
-_MOST_CELLS = 96  # from the point to the edge, in the reduced picture that the stand is grown in
-_SAMPLED_PIXELS = 5000  # for the principal components
+_KEPT_CLICKS = 12
 
 # The rest are set by judgement.
 _DEFAULT_REACH_METRES = 10
 _LEAST_DEFAULT_REACH, _LEAST_GIVEN_REACH = 24, 4
 _PHOTO_METRES = 0.05  # the pixel of a picture that is not georeferenced at all
-_COMPONENTS = 5  # principal components of the bands
-_ROUGHNESS_SIGMAS = (1, 2.5)  # in pixels: fine and coarse texture
-_BLURS_PER_REACH = 20  # a blur is the radius of the smallest detail that an outline follows
-_SIGMA_BLURS, _SEED_BLURS, _LAG_BLURS = 0.7, 2, 3  # lengths, in blurs
-_LEAST_RADIUS_PIXELS = 0.75  # of the disc around the point that every outline holds
-_EDGE_PERCENTILE = 80  # greater differences between nearby places are taken for edges of stands
-_TOLERANCE = 2.5  # the mean squared difference from the stand, in units of its own variation
-_GROWING_ROUNDS = 2
+_REMOVAL_SEED_SHARE = 0.04  # of the reach
+_UNLIKENESS_PER_REACH = 8  # how much nearness counts, where two clicks contest some ground
+
+
+class Click(NamedTuple):
+    point: shapely.Point  # in pixels
+    adds: bool = True
 
 
 def reach_in_pixels(stack: Stack, metres: float | None) -> int:
-    size = _PHOTO_METRES if stack.grid.transform.is_identity else max(nominal_metres(stack.grid))
+    size = _PHOTO_METRES if stack.grid.is_plain else max(nominal_metres(stack.grid))
     is_cube = stack.channels > FEW_BANDS
     if metres:
         most = _MOST_GIVEN_CUBE_REACH if is_cube else _MOST_GIVEN_REACH
@@ -44,93 +50,75 @@ def reach_in_pixels(stack: Stack, metres: float | None) -> int:
     return int(np.clip(_DEFAULT_REACH_METRES / size, _LEAST_DEFAULT_REACH, most))
 
 
-def stand_at(stack: Stack, point: shapely.Point, reach: int) -> shapely.Polygon | None:
-    """In pixel coordinates; None where the point is off the data."""
-    if not stack.grid.box.polygon.contains(point):
-        return None
-    step = math.ceil(reach / _MOST_CELLS)
-    cells = reach // step
-    box = window_at(int(point.y), int(point.x), (2 * cells + 1) * step)
-    patch = stack.read(box)
-    if not patch.valid[int(point.y) - box.top, int(point.x) - box.left]:
-        return None
-    blur = cells / _BLURS_PER_REACH
-    features, valid = _describe(patch, step, blur)
-    inside = _grow(features, valid, blur)
-    contours, _ = cv2.findContours(
-        inside.astype(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE
-    )
-    corners = (contours[0][:, 0] + 0.5) * step + (box.left, box.top)
-    radius = max(step * cells / _BLURS_PER_REACH, _LEAST_RADIUS_PIXELS)
-    around = point.buffer(radius, quad_segs=3)
-    stand = shapely.Polygon(corners).buffer(0) if len(corners) > 2 else around
-    parts = shapely.get_parts(
-        stand.union(around).simplify(step / 2).intersection(stack.grid.box.polygon)
-    )
-    return min(parts, key=point.distance)
+class Outliner:
+    """It works in pixels. Without a model that knows the class, it goes by colour alone."""
+
+    def __init__(
+        self, stack: Stack, reach: int, drawn: Drawn | None = None, learnt: Learnt | None = None
+    ) -> None:
+        self.stack, self.reach, self.learnt = stack, reach, learnt
+        self._shapes, self._names = np.empty(0, object), np.empty(0, object)
+        if drawn is not None:
+            usable = drawn.usable
+            shapes, origins = to_pixel_areas(drawn.shapes[usable], drawn.crs, stack.grid)
+            self.keep_off(shapes, drawn.names[usable][origins].tolist())
+        self._look = lru_cache(_KEPT_CLICKS)(self._surroundings)
+
+    def keep_off(self, shapes: np.ndarray, names: Sequence[str]) -> None:
+        """No later outline of another class will cover these."""
+        self._shapes = np.append(self._shapes, shapes)
+        self._names = np.append(self._names, np.array(list(map(fold, names)), object))
+
+    def outline(
+        self, clicks: Sequence[Click], name: str = "", tolerance: float = 1
+    ) -> shapely.Geometry | None:
+        """None if no adding click lies on data that is free of other classes' labels."""
+        points = shapely.multipoints([click.point for click in clicks])
+        near = shapely.dwithin(self._shapes, points, 2 * self.reach)
+        taken = shapely.union_all(self._shapes[near & (self._names != fold(name))])
+        shape: shapely.Geometry = shapely.Polygon()
+        added: list[shapely.Point] = []
+        for point, adds in clicks:
+            around = self._look(point, name) if self._has_data(point) else None
+            if around and adds and not taken.contains(point):
+                free = around.valid & (around.distance <= 1) & ~around.covered_by(taken)
+                shape = shape.union(around.polygon(around.stand(tolerance, free) & around.valid))
+                added.append(point)
+            elif around and not adds and added:
+                shape = shape.difference(_lost_to(around, shape, added))
+        shape = shape.difference(taken).intersection(self.stack.grid.box.polygon)
+        parts = shapely.get_parts(only_areas(np.array([shape])))
+        parts = parts[shapely.area(parts) > 0]
+        if not len(parts):
+            return None
+        held = {int(shapely.distance(parts, point).argmin()) for point in added}
+        return shapely.union_all(parts[sorted(held)])
+
+    def _has_data(self, point: shapely.Point) -> bool:
+        if not self.stack.grid.box.polygon.contains(point):
+            return False
+        return bool(self.stack.read(window_at(int(point.y), int(point.x), 1)).valid.all())
+
+    def _surroundings(self, point: shapely.Point, name: str) -> Surroundings:
+        wanted = self.learnt.source.legend.index_of(name) if self.learnt else None
+        if self.learnt is None or wanted is None:
+            return Colours(self.stack, point, self.reach)
+        from .scored import Scored  # torch takes seconds to load, and colours need none of it
+
+        return Scored(self.learnt, wanted, point, self.reach)
 
 
-def _describe(patch: Patch, step: int, blur: float) -> tuple[np.ndarray, np.ndarray]:
-    """Smoothed colour and roughness [rows, columns, n] on a grid `step` times coarser."""
-    size = (len(patch.valid) // step,) * 2
-    pixels = np.nan_to_num(patch.pixels.astype(np.float32))
-    sample = pixels[:, patch.valid][:, :: max(1, patch.valid.sum() // _SAMPLED_PIXELS)]
-    mean, std = sample.mean(axis=1, keepdims=True), sample.std(axis=1, keepdims=True) + 1e-6
-    scaled = (sample - mean) / std
-    _, eigenvectors = np.linalg.eigh(scaled @ scaled.T)  # the weakest first
-    axes = eigenvectors[:, ::-1][:, :_COMPONENTS] / std
-    components = np.tensordot(axes.T, pixels, 1) - (axes.T @ mean)[..., None]
-    layers = list(components * patch.valid)
-    if step > 1:
-        # Roughness is the detail that each further blur takes from the first component.
-        sharp = layers[0]
-        fine, coarse = (cv2.GaussianBlur(sharp, (0, 0), sigma) for sigma in _ROUGHNESS_SIGMAS)
-        details = (sharp - fine, fine - coarse)
-        layers += [np.sqrt(np.abs(detail)) * patch.valid for detail in details]
-
-    def smoothed(layer: np.ndarray) -> np.ndarray:
-        return cv2.GaussianBlur(
-            cv2.resize(layer, size, interpolation=cv2.INTER_AREA), (0, 0), blur * _SIGMA_BLURS
-        )
-
-    cover = smoothed(patch.valid.astype(np.float32))
-    valid = cv2.resize(patch.valid.astype(np.float32), size, interpolation=cv2.INTER_AREA) > 0.5
-    features = np.dstack([smoothed(layer) for layer in layers])
-    return features / np.maximum(cover, 1e-6)[..., None], valid
-
-
-def _grow(features: np.ndarray, valid: np.ndarray, blur: float) -> np.ndarray:
-    """The connected ground that differs from the centre no more than a stand does within itself."""
-    middle = len(valid) // 2
-    distance = np.hypot(*(np.indices(valid.shape) - middle))
-    seed = (distance <= _SEED_BLURS * blur) & (valid | (distance == 0))
-    # How much features vary within a stand: between places a few blurs apart, edges aside.
-    lag = max(2, round(_LAG_BLURS * blur))
-    steps = np.concatenate(
-        [
-            (features[lag:] - features[:-lag])[valid[lag:] & valid[:-lag]],
-            (features[:, lag:] - features[:, :-lag])[valid[:, lag:] & valid[:, :-lag]],
-            np.zeros((1, features.shape[-1])),
-        ]
-    )
-    whiten = _whitener(steps)
-    lengths = np.square(steps @ whiten).sum(axis=1)
-    features = features @ _whitener(steps[lengths <= np.percentile(lengths, _EDGE_PERCENTILE)])
-    inside = seed
-    kernel = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * round(blur) + 1,) * 2)
-    for _ in range(_GROWING_ROUNDS):
-        centre = (features[inside].mean(axis=0) + features[seed].mean(axis=0)) / 2
-        alike = (
-            valid & (np.square(features - centre).mean(axis=-1) < _TOLERANCE) & (distance < middle)
-        )
-        # Opening cuts the necks through which a region would leak into its neighbour.
-        alike = cv2.morphologyEx(alike.astype(np.uint8), cv2.MORPH_OPEN, kernel) > 0
-        parts = ndimage.label(alike | (distance <= blur))[0]
-        inside = parts == parts[middle, middle]
-    return inside
-
-
-def _whitener(steps: np.ndarray) -> np.ndarray:
-    """The matrix that gives these differences a mean square of 1 in every direction."""
-    variances, axes = np.linalg.eigh(steps.T @ steps / len(steps))
-    return axes / np.sqrt(np.maximum(variances, 1e-6 * variances.max()) + 1e-12)
+def _lost_to(
+    around: Surroundings, shape: shapely.Geometry, added: Sequence[shapely.Point]
+) -> shapely.Geometry:
+    """The ground that is more like a removing click, and nearer to it, than to the rest."""
+    inside, seed = around.covered_by(shape), around.disc(_REMOVAL_SEED_SHARE)
+    if not inside.any():
+        return shapely.Polygon()
+    to_click = around.unlikeness(around.features[seed].mean(axis=0))
+    to_rest = around.unlikeness(np.median(around.features[inside], axis=0))
+    nearest_added = np.min([around.distance_from(point) for point in added], axis=0)
+    lead = to_rest - to_click + _UNLIKENESS_PER_REACH * (nearest_added - around.distance)
+    # A little wider, so that no thread is left along the old edge.
+    lost = around.polygon(around.connected((lead > 0) & (around.distance <= 1)))
+    return lost.buffer(around.cell / 2, join_style="mitre") if around.cell > 1 else lost

@@ -1,110 +1,100 @@
-"""Choose the places where a new label would teach the most."""
+"""Choose the places where a new label would teach the most.
+
+Squares inside stands are clustered by their features, weighted by the model's doubt, and the most
+typical square of each cluster is proposed (after Prabhu et al. 2021). The constants were chosen on
+seeds 0 to 2 of `benchmarks.suggest`.
+"""
 
 from __future__ import annotations
 
+import warnings
+from typing import NamedTuple
+
 import numpy as np
 import shapely
-from scipy import ndimage
+from scipy.cluster.vq import kmeans2
 
-from ..data.layers import LayerSource
+from ..errors import CallunaError
 from ..geo.labels.shapes import Labels
-from ..geo.patch import Patch
-from ..mapping.region import choose_region
+from ..models.layers.discriminant import principal_axes
 from ..models.layers.scaling import mean_and_gain
-from ..tasks.labelling import Suggest
+from ..training.incremental import Learnt
+from ..training.tiles import Tiles
+from .candidates import Candidates, find_candidates
 
-# These bound the cost.
-_CANDIDATES = 2000
-_LEAST_PER_TILE = 8  # candidates
-_TILE_SQUARES = 12  # the side of a tile that is read, in the widest squares
-_MOST_COMPARED_BANDS = 16
-
-# The rest are set by judgement.
-_SIDE_SHARE = 0.7  # a square's side, as a share of the width of the user's labels
-_WIDEST_FINE, _WIDEST_COARSE = 80, 5  # pixels, where texture shows and where it does not
-_TOUCHING_PIXELS = 0.01  # a square may overlap a label by this much, so that it may touch one
-_LEAST_VALID_SHARE = 0.9  # of a square
-_NOVELTY_PERCENTILE = 90  # caps novelty, or windows that straddle a boundary would win
-_SPACING_DIVISOR = 4  # picks repel each other within the spacing of an even grid, divided by this
-_ADJACENT_MERIT = 0.3  # the share of its merit that a candidate keeps right beside a pick
+_PUREST_SHARE = 0.25  # of the candidates of each class
+_LEAST_CHOICE = 3  # candidates for each place, where there are so many
+_LEAST_DOUBT = 0.05
+_BAND_WEIGHT = 4  # or the trunk's many features would drown the few bands
+_COMPONENTS = 24
+_CLUSTERED = 4000  # candidates, drawn by their weight
 
 
-def candidates(job: Suggest, source: LayerSource, rng: np.random.Generator) -> Labels:
-    """Squares on valid, unlabelled ground, spread over the site."""
-    stack = source.stack
-    widest = _WIDEST_FINE if source.sensor.shows_texture else _WIDEST_COARSE
-    side = int(np.clip(source.label_width * _SIDE_SHARE, 1, widest))
-    region = choose_region(stack.grid, side, None, job.mask, stack.main.path)
-    tile_side = side * max(1, widest * _TILE_SQUARES // side)
-    boxes = [box.in_cells(side) for box in region.boxes(tile_side)]
-    each = max(_LEAST_PER_TILE, 2 * _CANDIDATES // max(len(boxes), 1))
-    found: list[np.ndarray] = [np.empty((0, 2), int)]
-    for index in rng.permutation(len(boxes)):
-        cells = boxes[index]
-        inside_stands = _inside_stands(stack.read(cells.in_pixels(side)), side)
-        corners = (np.argwhere(inside_stands & region.covers(cells)) + cells[:2]) * side
-        found.append(rng.permutation(corners)[:each])
-        if sum(map(len, found)) >= _CANDIDATES:
-            break
-    top, left = np.concatenate(found).T
-    squares = shapely.box(left, top, left + side, top + side)
-    interiors = shapely.buffer(squares, -_TOUCHING_PIXELS)
-    labelled = source.labels.tree.query(interiors, "intersects")[0]
-    return Labels.of(np.delete(squares, labelled))
+class Place(NamedTuple):
+    square: shapely.Polygon  # in pixels
+    likely: str
+    second: str
 
 
-def _inside_stands(patch: Patch, side: int) -> np.ndarray:
-    """The valid squares that differ least from their neighbours.
-
-    A classifier is least sure on boundaries, but a square there has no one class to give.
-    """
-    blocks = (len(patch.valid) // side, side, -1, side)
-    whole = patch.valid.reshape(blocks).mean(axis=(1, 3)) > _LEAST_VALID_SHARE
-    if not whole.any():
-        return whole
-    contrast = np.zeros(whole.shape)
-    for band in patch.pixels[:: len(patch.pixels) // _MOST_COMPARED_BANDS + 1]:
-        means = np.nan_to_num(band.reshape(blocks).mean(axis=(1, 3)))
-        means = np.where(whole, means, means[whole].mean()) / (means[whole].std() + 1e-9)
-        contrast += ndimage.morphological_gradient(
-            means, footprint=ndimage.generate_binary_structure(2, 1)
+def suggest(
+    learnt: Learnt, tiles: Tiles, count: int, mask: Labels | None, rng: np.random.Generator
+) -> list[Place]:
+    """The most useful first. `mask` is in pixels."""
+    found = find_candidates(learnt, tiles, mask, rng)
+    if found is None:
+        raise CallunaError(
+            f"No unlabelled ground was found on {learnt.source.stack.main.path}. Widen the mask, "
+            "if any."
         )
-    return whole & (contrast <= np.median(contrast[whole]))
+    enough = max(round(_PUREST_SHARE * len(found.squares)), _LEAST_CHOICE * count)
+    found = found.select(np.lexsort((_mixedness(found), found.is_at_edge))[:enough])
+    names = learnt.source.legend.names
+    return [
+        Place(found.squares[index], names[found.likely[index]], names[found.second[index]])
+        for index in _typical(found, count, learnt, rng)
+    ]
 
 
-def choose(
-    scores: np.ndarray, features: np.ndarray, known: np.ndarray, places: np.ndarray, count: int
-) -> list[int]:
-    """Pick candidates one by one: uncertain, and unlike and away from those already picked.
+def _mixedness(found: Candidates) -> np.ndarray:
+    """From 0 to 1 among those of each class.
 
-    Uncertainty is the rank of the margin between the two best classes. Classes take turns, by
-    the candidates' likely class, so that a common class cannot fill the list.
+    A model is least sure on boundaries, but a square there has no one class to give.
     """
-    top = np.sort(scores, axis=1)[:, -2:]
-    margin_ranks = (top[:, 1] - top[:, 0]).argsort().argsort()
-    doubt = 1 - margin_ranks / len(scores)
-    mean, gain = mean_and_gain(features)
-    points, known = (features - mean) * gain, (known - mean) * gain
-    unlike = _distances(points, known).min(axis=1)
-    extent = np.ptp(places, axis=0).max()
-    spacing = extent / (_SPACING_DIVISOR * np.sqrt(count)) + 1e-9
-    apart, likely = np.ones(len(points)), scores.argmax(axis=1)
-    turns = np.zeros(scores.shape[1])
+
+    def ranks_in_class(values: np.ndarray) -> np.ndarray:
+        ranks = np.zeros(len(values))
+        for k in np.unique(found.likely):
+            own = found.likely == k
+            ranks[own] = _ranks(values[own])
+        return ranks
+
+    # Probabilities that are near a tie vary the most, even inside a stand.
+    of_scores = _ranks(found.score_spread / np.sqrt(found.doubt + _LEAST_DOUBT))
+    return ranks_in_class(of_scores + ranks_in_class(found.colour_spread))
+
+
+def _ranks(values: np.ndarray) -> np.ndarray:
+    return (values.argsort().argsort() + 0.5) / len(values)
+
+
+def _typical(found: Candidates, count: int, learnt: Learnt, rng: np.random.Generator) -> list[int]:
+    """One from each cluster, the heaviest cluster first. No two are near each other."""
+    mean, gain = mean_and_gain(found.features)
+    gain[: learnt.samples.features.local[-1].shape[1]] *= _BAND_WEIGHT
+    points = (found.features - mean) * gain
+    points = points @ principal_axes(points)[:_COMPONENTS].T if gain.any() else points[:, :1]
+    weights = np.sqrt(found.doubt + _LEAST_DOUBT)  # a model can be sure and wrong
+    drawn = points[rng.choice(len(points), _CLUSTERED, p=weights / weights.sum())]
+    with warnings.catch_warnings(action="ignore"):  # about clusters that end up empty
+        clusters = min(count, len(np.unique(drawn, axis=0)))
+        centres, members = kmeans2(drawn, clusters, minit="++", seed=rng)
+    heaviest = np.argsort(-np.bincount(members, minlength=clusters), kind="stable")
     chosen: list[int] = []
-    for _ in range(min(count, len(points))):
-        novelty = np.minimum(unlike / (np.percentile(unlike, _NOVELTY_PERCENTILE) + 1e-9), 1)
-        merit = doubt * novelty * apart / (1 + turns[likely])
-        merit[chosen] = -1
-        chosen.append(best := int(merit.argmax()))
-        turns[likely[best]] += 1
-        unlike = np.minimum(unlike, _distances(points, points[[best]])[:, 0])
-        from_pick = np.linalg.norm(places - places[best], axis=1)
-        apart = np.minimum(apart, _ADJACENT_MERIT + from_pick / spacing)
+    is_free = np.ones(len(points), bool)
+    for centre in centres[np.resize(heaviest, count)]:
+        if is_free.any():
+            distances = np.where(is_free, np.square(points - centre).sum(axis=1), np.inf)
+            chosen.append(int(distances.argmin()))
+            square = found.squares[chosen[-1]]
+            is_free &= ~shapely.dwithin(found.squares, square, np.sqrt(square.area) / 2)
     return chosen
-
-
-def _distances(these: np.ndarray, those: np.ndarray) -> np.ndarray:
-    squares = (
-        np.square(these).sum(axis=1)[:, None] + np.square(those).sum(axis=1) - 2 * these @ those.T
-    )
-    return np.sqrt(np.maximum(squares, 0))

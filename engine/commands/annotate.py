@@ -16,7 +16,7 @@ def run(job: Annotate) -> Result:
     entries = read_legend_table(job.legend) if job.legend else []
     entries += [Entry(class_name(name)) for name in split_names(job.classes)]
     if not job.out.exists():
-        entries = entries or list(HEATH)
+        entries = entries or ([] if job.empty else list(HEATH))
         if not job.image:
             raise CallunaError(f"{job.out} is new, and needs the image for its CRS. Give --image.")
     legend = save_labels(job.out, job.image and read_grid(job.image).crs, entries)
@@ -24,5 +24,5 @@ def run(job: Annotate) -> Result:
     return {
         "labels": str(job.out),
         "classes": names,
-        "summary": f"{job.out} has the classes {listing(names, 30)}.",
+        "summary": f"{job.out} has {f'the classes {listing(names, 30)}' if names else 'no class'}.",
     }

@@ -1,62 +1,114 @@
-"""The Outline task. It needs no network, so it answers fast."""
+"""The Outline task."""
 
 from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 import shapely
 
 from ..annotation.carried_fields import carried_fields
-from ..annotation.layer import entries_of, save_labels
-from ..annotation.outline import reach_in_pixels, stand_at
+from ..annotation.layer import LAYER, entries_of, save_labels
+from ..annotation.outline import Click, Outliner, reach_in_pixels
 from ..errors import CallunaError
-from ..geo.heath import Entry
 from ..geo.imagery.stack import Stack, open_stack
-from ..geo.labels.files import CLASS_FIELD
-from ..geo.vectors.features import read_features
+from ..geo.labels.files import CLASS_FIELD, Drawn, read_drawn
+from ..geo.labels.points import room_around
+from ..geo.labels.shapes import Labels
+from ..geo.vectors.features import own_legend, read_features
+from ..io.tables import fold
 from ..runtime import progress
 from ..tasks.declare import Result
 from ..tasks.labelling import Outline
 
+_MOST_RESERVED_PIXELS = 4
+
 
 def run(job: Outline) -> Result:
-    with open_stack(job.image, job.lidar, prepare=_take_ground_off) as stack:
+    drawn = _labels_so_far(job)
+    learns = bool(job.points) and drawn is not None and drawn.class_count > 1
+    prepare: Callable[[Stack], None] = (lambda _: None) if learns else _take_ground_off
+    with open_stack(job.image, job.lidar, prepare=prepare) as stack:
         grid = stack.grid
-        if job.points:
-            source = read_features(
-                job.points, job.class_field or CLASS_FIELD, job.layer, job.labels_crs
-            )
-            located = np.flatnonzero(shapely.get_num_coordinates(source.shapes) > 0)
-            points = grid.to_pixels(shapely.point_on_surface(source.shapes[located]), source.crs)
-        else:
-            points = grid.to_pixels(np.array([_parse_point(job.at or "")]), None)
-        reach = reach_in_pixels(stack, job.reach)
-        shapes = [
-            stand_at(stack, point, reach)
-            for point in progress.track(points, "Outlining", len(points))
-        ]
-    found = np.flatnonzero([shape is not None for shape in shapes])
-    if not len(found):
-        raise CallunaError(
-            f"No point lies where {stack.main.path} has data. Check the CRS of both."
-        )
-    if len(found) < len(points):
-        progress.warn(f"{len(points) - len(found)} points lie off the imagery, and are left out.")
-    polygons = grid.to_world(np.array(shapes, object)[found])
-    if not (job.points and job.out):
-        return {"wkt": polygons[0].wkt, "summary": polygons[0].wkt}
-    kept = located[found]
-    field = job.class_field or CLASS_FIELD
-    named = job.class_field or source.find(field) is not None
-    names = source.names(field)[kept] if named else np.full(len(kept), "", object)
-    fields = {**carried_fields(source, kept, "outlined"), "class": names}
-    # A label layer is known by its legend, so that may not be empty.
-    entries = entries_of(names, job.points) or [Entry("unnamed")]
-    save_labels(job.out, grid.crs, entries, polygons, fields)
+        outliner = Outliner(stack, reach_in_pixels(stack, job.reach), drawn)
+        if not (job.points and job.out):
+            (point,) = grid.to_pixels(np.array([_parse_point(job.at or "")]), None)
+            shapes = _outlines(job, outliner, np.array([point]), np.array([""]))
+            wkt = grid.to_world(shapes)[0].wkt
+            return {"wkt": wkt, "summary": wkt}
+        field = job.class_field or CLASS_FIELD
+        source = read_features(job.points, field, job.layer, job.labels_crs)
+        located = np.flatnonzero(shapely.get_num_coordinates(source.shapes) > 0)
+        points = grid.to_pixels(shapely.point_on_surface(source.shapes[located]), source.crs)
+        named = job.class_field or source.find(field) is not None
+        names = source.names(field)[located] if named else np.full(len(located), "", object)
+        if learns and drawn:
+            _learn(outliner, drawn, job)
+        shapes = _outlines(job, outliner, points, names)
+    found = ~shapely.is_missing(shapes)
+    fields = {**carried_fields(source, located[found], "outlined"), "class": names[found]}
+    entries = entries_of(names[found], job.points)
+    save_labels(job.out, grid.crs, entries, grid.to_world(shapes[found]), fields)
     return {
         "labels": str(job.out),
-        "outlined": len(found),
-        "summary": f"Added {len(found):,} outlines to {job.out}.",
+        "outlined": int(found.sum()),
+        "summary": f"Added {found.sum():,} outlines to {job.out}.",
     }
+
+
+def _labels_so_far(job: Outline) -> Drawn | None:
+    if job.labels:
+        return read_drawn(job.labels, job.labels_field)
+    if job.out and job.out.exists() and own_legend(job.out) is not None:
+        return read_drawn(job.out, CLASS_FIELD, LAYER)
+    return None
+
+
+def _learn(outliner: Outliner, drawn: Drawn, job: Outline) -> None:
+    from ..training.incremental import IncrementalLearner  # torch takes seconds to load
+
+    learner = IncrementalLearner(outliner.stack, job.weights)
+    try:
+        with progress.span(0, 0.5):
+            outliner.learnt = learner.learn(learner.source_of(drawn))
+    except CallunaError as error:
+        if job.labels:
+            raise
+        progress.warn(f"The outlines go by colour alone, as no model could be trained. {error}")
+
+
+def _outlines(
+    job: Outline, outliner: Outliner, points: np.ndarray, names: np.ndarray
+) -> np.ndarray:
+    """In pixels, and None where a point gives none."""
+    shapes = np.full(len(points), None, object)
+    # Each point's ground is its class's, even before the turn of that point comes.
+    on_image = shapely.contains(outliner.stack.grid.box.polygon, points)
+    outliner.keep_off(_ground_of(points[on_image], names[on_image]), names[on_image].tolist())
+    with progress.span(0.5 if outliner.learnt else 0, 1):
+        for index in progress.track(range(len(points)), "Outlining", len(points)):
+            shapes[index] = outliner.outline([Click(points[index])], names[index], job.tolerance)
+            if shapes[index] is not None:
+                outliner.keep_off(shapes[[index]], [names[index]])
+    lost = int(shapely.is_missing(shapes).sum())
+    if lost == len(points):
+        raise CallunaError(
+            f"No point lies where {outliner.stack.main.path} has data and no other class has a "
+            "label. Check the CRS of both."
+        )
+    if lost:
+        progress.warn(
+            f"{lost} points lie off the imagery or in a label of another class, and are left out."
+        )
+    return shapes
+
+
+def _ground_of(points: np.ndarray, names: np.ndarray) -> np.ndarray:
+    """A disc around each point that reaches halfway to the nearest point of another class."""
+    classes = np.unique(list(map(fold, names)), return_inverse=True)[1]
+    radii = room_around(points, replace(Labels.of(points), classes=classes))
+    return shapely.buffer(points, radii.clip(max=_MOST_RESERVED_PIXELS))
 
 
 def _take_ground_off(stack: Stack) -> None:

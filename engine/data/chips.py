@@ -13,7 +13,7 @@ from ..geo.imagery.raster import Raster
 from ..geo.imagery.stack import Stack
 from ..geo.labels.files import SUGGESTED
 from ..geo.legend import make_legend
-from ..geo.patch import UNKNOWN, Patch, random_view
+from ..geo.patch import TURNS, UNKNOWN, Patch, random_view
 from ..runtime import progress
 from . import splits
 from .chip_files import ChipList, read_chip
@@ -49,7 +49,7 @@ class ChipSource(Source):
         self.classes = np.array([index[name] for name in chips.names])
         self.groups = np.arange(len(chips.paths)) if chips.groups is None else chips.groups
         first = Raster(chips.paths[0])
-        self.sensor = Stack(first, []).describe()
+        self.sensor = Stack(first, []).sensor
         first.close()
         if pixel_size:
             self.sensor = replace(self.sensor, pixel_size=(pixel_size, pixel_size))
@@ -189,7 +189,8 @@ class ChipSubset(Subset):
             np.full(len(rows), fact) for fact in (chip.label, self.source.groups[index], index)
         )
         places = np.column_stack([images, rows, columns])
-        return MarkedPatch(chip, rows, columns, classes, groups, places)
+        turns = np.arange(len(rows)) % 2 * rng.integers(1, TURNS)
+        return MarkedPatch(chip, rows, columns, classes, groups, places, turns)
 
     def sample_site(self, windows: WindowSpec, rng: np.random.Generator) -> SiteSample:
         """How many chips a class has says nothing of its share of the ground."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import compress
@@ -21,9 +22,9 @@ from ..geo.legend import Legend
 from ..geo.patch import Patch, random_view, reach_of_views, window_at
 from ..runtime import progress
 from . import sampling, splits
-from .marking import around, neighbourhoods, read_marked, sample_site
+from .marking import around, neighbourhoods, readings_of, sample_site, tile_side
+from .marks import Marks, choose_marks
 from .source import (
-    MarkedPatch,
     MarkedReading,
     Pixels,
     Reading,
@@ -39,6 +40,7 @@ _POINT_METRES = 1.8  # the stand that a labelled point is taken to speak for: a 
 _POINT_PIXELS = 80  # the same where the pixel size is unknown
 _POINT_CLASS_WIDTH = 8  # pixels
 _FEWEST_PIXELS_PER_CLASS = 20
+_WIDTH_PER_THICKNESS = 3  # a square has 2, so the rule spares a compact shape with a ragged edge
 # These bound only time and memory.
 _PROBES, _PROBES_PER_LABEL = 20_000, (2, 40)
 _WINDOWS_PER_READING = 256
@@ -89,20 +91,25 @@ class LayerSubset(Subset):
     def marked_readings(
         self, windows: WindowSpec, quotas: np.ndarray, rng: np.random.Generator
     ) -> list[MarkedReading]:
-        centres = sampling.scatter(self.labels, quotas, rng)
-        groups = neighbourhoods(centres, self.stack.channels, window=windows.side)
-        return [partial(self._read_marked, near, windows.side) for near in groups]
+        marks = choose_marks(self.labels, quotas, rng)
+        return self.readings_of(marks, windows, self.labels.origins[marks.owners])
+
+    def readings_of(
+        self, marks: Marks, windows: WindowSpec, labels: np.ndarray
+    ) -> list[MarkedReading]:
+        classes = self.labels.classes[marks.owners]
+        return readings_of(self.stack, self.image, marks, windows, classes, labels)
 
     def sample_site(self, windows: WindowSpec, rng: np.random.Generator) -> SiteSample:
-        return sample_site(self.stack, self.image, windows.side, rng)
+        return sample_site(self.stack, self.image, windows, rng)
 
     def holds(self, places: np.ndarray) -> np.ndarray:
         images, rows, columns = places.T
         inside = self.labels.tree.query(shapely.points(columns + 0.5, rows + 0.5), "intersects")[0]
         return np.isin(np.arange(len(places)), inside) & (images == self.image)
 
-    def with_data(self) -> Labels:
-        """The labels less those that a few probes find wholly off the data."""
+    def on_data(self) -> np.ndarray:
+        """For each shape, whether a few probes find any data under it."""
         labels = self.labels
         each = int(np.clip(_PROBES // len(labels), *_PROBES_PER_LABEL))
         owners = np.repeat(np.arange(len(labels)), each)
@@ -113,7 +120,7 @@ class LayerSubset(Subset):
                 box = around(near, 1)
                 valid = self.stack.read(box).valid[near.rows - box.top, near.columns - box.left]
                 seen[near.owners[valid]] = True
-        return labels[seen]
+        return seen
 
     def thinned(self, most: int, rng: np.random.Generator) -> Subset:
         return replace(self, labels=self.labels[np.sort(rng.permutation(len(self.labels))[:most])])
@@ -130,9 +137,9 @@ class LayerSubset(Subset):
 
     def _neighbourhoods(self, centres: sampling.Centres, most: int) -> list[sampling.Centres]:
         return [
-            sampling.Centres(*(column[start : start + most] for column in near))
-            for near in neighbourhoods(centres, self.stack.channels)
-            for start in range(0, len(near.rows), most)
+            sampling.Centres(*(column[near[start : start + most]] for column in centres))
+            for near in neighbourhoods(centres, tile_side(self.stack.channels))
+            for start in range(0, len(near), most)
         ]
 
     def _read(
@@ -150,10 +157,6 @@ class LayerSubset(Subset):
                 windows.append(window)
         return windows
 
-    def _read_marked(self, centres: sampling.Centres, size: int) -> MarkedPatch:
-        classes, origins = self.labels.classes[centres.owners], self.labels.origins[centres.owners]
-        return read_marked(self.stack, self.image, centres, size, classes, origins)
-
 
 class LayerSource(Source):
     unit = "pixels"
@@ -163,18 +166,22 @@ class LayerSource(Source):
     ) -> None:
         self.gps_remark = gps_remark
         self.stack, self.labels, self.legend, self.image = stack, labels, legend, image
-        self.sensor = stack.describe()
+        self.sensor = stack.sensor
         rasters = [stack.image, *(layer.raster for layer in stack.lidar)]
         self.names = [raster.file_name for raster in rasters if raster]
+        self.files = stack.files
         self.label_count = len(np.unique(labels.origins))
         self.labelled_pixels = float(shapely.area(labels.shapes).sum())
-        widths = np.sqrt(shapely.area(labels.shapes))
+        widths = _widths(labels.shapes)
         size = self.sensor.pixel_size
         point_width = _POINT_METRES / max(size) if size else _POINT_PIXELS
         self.label_width = float(np.median(np.where(widths <= 1, point_width, widths)))
         # A point says nothing of its stand's size, so it gets fine cells, and validation decides.
         widths = np.where(widths <= 1, min(point_width, _POINT_CLASS_WIDTH), widths)
-        of_classes = (widths[labels.classes == k] for k in range(len(legend)))
+        # Nor does a suggested square, unless its class has no other label.
+        has_drawn = np.bincount(labels.classes, labels.independent, len(legend)) > 0
+        telling = labels.independent | ~has_drawn[labels.classes]
+        of_classes = (widths[telling & (labels.classes == k)] for k in range(len(legend)))
         self.class_widths = tuple(float(np.median(own)) if len(own) else 0.0 for own in of_classes)
 
     def subset(self, labels: Labels) -> LayerSubset:
@@ -211,7 +218,7 @@ class LayerSource(Source):
             return "No label could be held out far enough from the others."
         gap = folds[0].gap
         method = (
-            f"Whole polygons, or blocks of them, were held out at least {self._distance(gap)} from "
+            f"Whole polygons, or blocks of them, were held out at least {self.distance(gap)} from "
             "any training label"
         )
         if gap == full_gap:
@@ -232,7 +239,7 @@ class LayerSource(Source):
             classes = np.unique(np.concatenate([fold.validation.classes for fold in crowded]))
             method += (
                 f" The labels of {listing([self.legend.names[k] for k in classes])} lie close "
-                f"together, so their gap was as little as {self._distance(crowded[-1].gap)}, and "
+                f"together, so their gap was as little as {self.distance(crowded[-1].gap)}, and "
                 "their figures may be optimistic."
             )
         if self.gps_remark:
@@ -242,7 +249,7 @@ class LayerSource(Source):
             )
         return method
 
-    def _distance(self, pixels: int) -> str:
+    def distance(self, pixels: int) -> str:
         size = self.sensor.pixel_size
         return f"{pixels * min(size):.3g} m" if size else f"{pixels} pixels"
 
@@ -273,11 +280,31 @@ class LayerSource(Source):
         return footprint(learnt, self.stack.grid)
 
 
-def layer_source(stack: Stack, drawn: Drawn, point_error: float | None = None) -> LayerSource:
+def source_of_present_classes(stack: Stack, labels: Labels, legend: Legend) -> LayerSource:
+    """For advice on labels, which a class that has none left should not prevent."""
+    present, classes = np.unique(labels.classes, return_inverse=True)
+    columns = (legend.names, legend.codes, legend.colours)
+    legend = Legend(*(tuple(np.array(column, object)[present]) for column in columns))
+    return LayerSource(stack, replace(labels, classes=classes), legend)
+
+
+def _widths(shapes: np.ndarray) -> np.ndarray:
+    """The side of a square of the same area, but less for a long stroke of the brush."""
+    areas = shapely.area(shapes)
+    thickness = 2 * areas / shapely.length(shapes)  # exact for a long strip
+    return np.minimum(np.sqrt(areas), _WIDTH_PER_THICKNESS * thickness)
+
+
+def layer_source(
+    stack: Stack,
+    drawn: Drawn,
+    point_error: float | None = None,
+    probe: Callable[[LayerSubset], np.ndarray] = LayerSubset.on_data,
+) -> LayerSource:
     """Place the labels on the imagery, and leave out those that lie where it has no data."""
     labels, legend = place(drawn, stack.grid, stack.main.path)
     labels, remark = with_gps_error(labels, drawn, stack.grid, point_error)
-    on_data = LayerSubset(stack, labels, len(legend)).with_data()
+    on_data = labels[probe(LayerSubset(stack, labels, len(legend)))]
     lost = list(compress(legend.names, on_data.areas(len(legend)) == 0))
     if lost:
         raise CallunaError(

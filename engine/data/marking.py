@@ -3,53 +3,76 @@
 from __future__ import annotations
 
 import math
+from contextlib import closing
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from ..geo.grid import Box
 from ..geo.imagery.stack import Stack
-from ..geo.patch import UNKNOWN, window_at
+from ..geo.patch import UNKNOWN, Patch, window_at
+from ..runtime.prefetch import prefetch
+from .marks import Marks, turns_of
 from .sampling import Centres
-from .source import MarkedPatch, SiteSample
+from .source import MarkedPatch, MarkedReading, SiteSample, WindowSpec
 
 # These bound only time and memory.
 _VALUES_PER_READING = 12_000_000
 _WIDEST_READING = 1024
 _WINDOWS_ACROSS_READING = 4
+_READERS = 2
 _SITE_PLACES, _SITE_PAIRS = 4000, 6000
 _MOST_SITE_SQUARES, _FEWEST_SITE_SQUARES, _SITE_VALUES = 250, 16, 60_000_000
 
 _GOLDEN_RATIO = (1 + 5**0.5) / 2
 
 
-def neighbourhoods(centres: Centres, channels: int, window: int = _WIDEST_READING) -> list[Centres]:
-    """Group centres by tile, so that windows which overlap are read once."""
+def tile_side(channels: int, window: int = _WIDEST_READING) -> int:
+    """Windows that are centred in one such tile are read together."""
     fitting = math.isqrt(_VALUES_PER_READING // channels)
-    side = min(_WIDEST_READING, _WINDOWS_ACROSS_READING * window, fitting)
+    return min(_WIDEST_READING, _WINDOWS_ACROSS_READING * window, fitting)
+
+
+def neighbourhoods(centres: Centres | Marks, side: int) -> list[np.ndarray]:
+    """The indexes of the centres in each tile."""
     tiles = centres.rows // side * 2**32 + centres.columns // side
     order = np.lexsort((centres.rows, tiles))
     groups = np.split(order, np.flatnonzero(np.diff(tiles[order])) + 1)
-    return [Centres(*(column[group] for column in centres)) for group in groups if len(group)]
+    return [group for group in groups if len(group)]
 
 
-def around(centres: Centres, size: int) -> Box:
+def around(centres: Centres | Marks, size: int) -> Box:
     """The box that holds a window of `size` at each centre."""
     first = window_at(int(centres.rows.min()), int(centres.columns.min()), size)
     last = window_at(int(centres.rows.max()), int(centres.columns.max()), size)
     return Box(first.top, first.left, last.bottom, last.right)
 
 
-def read_marked(
-    stack: Stack, image: int, centres: Centres, size: int, classes: np.ndarray, labels: np.ndarray
-) -> MarkedPatch:
-    """Centres without data are left out."""
-    box = around(centres, size)
-    patch = stack.read(box)
-    rows, columns = centres.rows - box.top, centres.columns - box.left
-    places = np.column_stack([np.full(len(rows), image), centres.rows, centres.columns])
-    valid = patch.valid[rows, columns]
-    return MarkedPatch(patch, *(part[valid] for part in (rows, columns, classes, labels, places)))
+def readings_of(
+    stack: Stack,
+    image: int,
+    marks: Marks,
+    windows: WindowSpec,
+    classes: np.ndarray,
+    labels: np.ndarray,
+    side: int | None = None,
+) -> list[MarkedReading]:
+    """A reading for each tile of `side`. It leaves out the marks that have no data."""
+    side = side or tile_side(stack.channels, windows.side)
+    places = np.column_stack([np.full(len(marks.rows), image), marks.rows, marks.columns])
+    turns = turns_of(marks, side)
+
+    def read(chosen: np.ndarray) -> MarkedPatch:
+        # On the map's own grid, a mark's features do not depend on the marks that it is read with.
+        box = around(marks.select(chosen), windows.side).snapped(windows.step)
+        patch = stack.read(box)
+        rows, columns = marks.rows - box.top, marks.columns - box.left
+        valid = chosen[patch.valid[rows[chosen], columns[chosen]]]
+        facts = (rows, columns, classes, labels, places, turns)
+        return MarkedPatch(patch, *(fact[valid] for fact in facts))
+
+    return [partial(read, chosen) for chosen in neighbourhoods(marks, side)]
 
 
 def adjacent_pairs(
@@ -62,31 +85,38 @@ def adjacent_pairs(
     return pixels[:, rows, columns].T
 
 
-def sample_site(stack: Stack, image: int, window: int, rng: np.random.Generator) -> SiteSample:
+def sample_site(
+    stack: Stack, image: int, windows: WindowSpec, rng: np.random.Generator
+) -> SiteSample:
     """Visit squares in an order that spreads them evenly, until enough data has been seen."""
-    side = max(window // 2, 32)
-    window = min(window, side)  # shares are steadier with more squares than with wider margins
-    affordable = _SITE_VALUES // (stack.channels * (side + window) ** 2)
+    side = max(windows.side // 2, 32)
+    # Shares are steadier with more squares than with wider margins.
+    windows = replace(windows, side=min(windows.side, side))
+    affordable = _SITE_VALUES // (stack.channels * (side + windows.side) ** 2)
     down, across = stack.grid.box.in_cells(side).shape
     wanted = min(int(np.clip(affordable, _FEWEST_SITE_SQUARES, _MOST_SITE_SQUARES)), down * across)
     pairs, places, seen = [], [], 0.0
-    for square in np.argsort((np.arange(down * across) * _GOLDEN_RATIO + rng.random()) % 1):
+    order = np.argsort((np.arange(down * across) * _GOLDEN_RATIO + rng.random()) % 1)
+
+    def read(square: int) -> tuple[Box, Patch]:
         row, column = divmod(int(square), across)
         box = Box(row, column, row + 1, column + 1).in_pixels(side)
-        patch = stack.read(box)
-        share = float(patch.valid.mean())
-        if share:
-            count = math.ceil(share * _SITE_PAIRS / wanted)
-            pairs.append(adjacent_pairs(patch.pixels, patch.valid, count, rng))
-            valid = np.argwhere(patch.valid) + box[:2]
-            places.append(rng.choice(valid, math.ceil(share * _SITE_PLACES / wanted)))
-            seen += share
-        if seen >= wanted:
-            break
+        return box, stack.read(box)
+
+    with closing(prefetch(read, order, _READERS)) as squares:
+        for box, patch in squares:
+            if share := float(patch.valid.mean()):
+                count = math.ceil(share * _SITE_PAIRS / wanted)
+                pairs.append(adjacent_pairs(patch.pixels, patch.valid, count, rng))
+                valid = np.argwhere(patch.valid) + box[:2]
+                places.append(rng.choice(valid, math.ceil(share * _SITE_PLACES / wanted)))
+                seen += share
+            if seen >= wanted:
+                break
     pixels, (rows, columns) = np.concatenate(pairs), np.concatenate(places).T
-    centres = Centres(rows, columns, np.full(len(rows), UNKNOWN))
-    readings = [
-        partial(read_marked, stack, image, near, window, near.owners, near.owners)
-        for near in neighbourhoods(centres, stack.channels, side)
-    ]
-    return SiteSample(pixels, np.arange(len(pixels)) // 2, list(readings))
+    unknown = np.full(len(rows), UNKNOWN)
+    marks = Marks(rows, columns, unknown, turned=np.zeros(len(rows), bool))
+    # Single squares have one size, and so make batches. A cube's cost is in reading the margins.
+    together = tile_side(stack.channels, side) if stack.sensor.is_cube else side
+    readings = readings_of(stack, image, marks, windows, unknown, unknown, together)
+    return SiteSample(pixels, np.arange(len(pixels)) // 2, readings)

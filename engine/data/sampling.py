@@ -32,9 +32,14 @@ def class_quotas(amounts: np.ndarray, total: int) -> np.ndarray:
     return total * (by_size + evenly)
 
 
+def shape_weights(labels: Labels) -> np.ndarray:
+    """Small shapes get more than their share by area."""
+    return shapely.area(labels.shapes) ** _AREA_POWER
+
+
 def scatter(labels: Labels, quotas: np.ndarray, rng: np.random.Generator) -> Centres:
-    """Random pixels, `quotas[k]` of class k. Small shapes get more than their share by area."""
-    weights = shapely.area(labels.shapes) ** _AREA_POWER
+    """Random pixels, `quotas[k]` of class k."""
+    weights = shape_weights(labels)
     chosen = [np.empty(0, int)]
     for k in np.unique(labels.classes):
         members = np.flatnonzero(labels.classes == k)
@@ -44,8 +49,14 @@ def scatter(labels: Labels, quotas: np.ndarray, rng: np.random.Generator) -> Cen
 
 def within(labels: Labels, owners: np.ndarray, rng: np.random.Generator) -> Centres:
     """A random pixel in each of these shapes."""
+    return pixels_at(labels, owners, rng.random((len(owners), 3)))
+
+
+def pixels_at(labels: Labels, owners: np.ndarray, fractions: np.ndarray) -> Centres:
+    """A pixel in each of these shapes. Even `fractions` [n, 3] cover a shape evenly."""
     if not len(owners):
         return Centres(owners, owners, owners)
+    along, first, second = fractions.T
     used, which = np.unique(owners, return_inverse=True)
     triangles, parents = shapely.get_parts(
         shapely.constrained_delaunay_triangles(labels.shapes[used]), return_index=True
@@ -53,9 +64,10 @@ def within(labels: Labels, owners: np.ndarray, rng: np.random.Generator) -> Cent
     running = np.cumsum(shapely.area(triangles))
     ends = running[np.searchsorted(parents, np.arange(len(used)), side="right") - 1]
     starts = np.append(0, ends[:-1])
-    picks = np.searchsorted(running, rng.uniform(starts[which], ends[which]))
+    picks = np.searchsorted(running, starts[which] + along * (ends - starts)[which])
     corners = shapely.get_coordinates(triangles).reshape(-1, 4, 2)[picks, :3]
-    spots = np.einsum("nc,ncd->nd", rng.dirichlet(np.ones(3), len(picks)), corners)
+    low, high = np.minimum(first, second), np.maximum(first, second)
+    spots = np.einsum("cn,ncd->nd", np.stack([low, high - low, 1 - high]), corners)
     columns, rows = np.floor(spots).astype(int).T
     return Centres(rows, columns, owners)
 

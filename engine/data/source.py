@@ -28,6 +28,7 @@ class MarkedPatch(NamedTuple):
     classes: np.ndarray
     labels: np.ndarray  # which drawn label or chip each pixel lies in
     places: np.ndarray  # [n, 3]: which of the job's images or chips, and the row and column there
+    turns: np.ndarray  # the flip or quarter turn that each is to be seen in
 
 
 MarkedReading = Callable[[], MarkedPatch]
@@ -48,6 +49,7 @@ class WindowSpec:
     side: int
     cell: int  # the side of a map cell
     reach: int  # how far from a pixel the model may look when it maps that pixel
+    step: int = 1  # marked patches start and end at multiples of this
     views: bool = False  # rotate, flip and zoom each window as it is drawn
     lattice: int = 0  # take a window at every so many pixels of the labels, instead of a sample
 
@@ -125,6 +127,7 @@ class Source(ABC):
     label_count: int
     labelled_pixels: float
     chip_size: int | None = None
+    files: Sequence[str] = ()  # all that GDAL reads for its rasters, such as the parts of a VRT
 
     @abstractmethod
     def split(self, plan: SplitPlan, windows: WindowSpec, rng: np.random.Generator) -> Split: ...

@@ -120,6 +120,12 @@ class Grid:
     def box(self) -> Box:
         return Box(0, 0, self.height, self.width)
 
+    @property
+    def is_plain(self) -> bool:
+        """A picture with no place on the ground. QGIS puts its rows below zero, GDAL above."""
+        upright = self.transform @ Affine.scale(1, -1)
+        return bool(self.transform.is_identity or (self.crs is None and upright.is_identity))
+
     @cached_property
     def pixel_metres(self) -> tuple[float, float] | None:
         """A central pixel's width and height on the ground, whatever the CRS's units."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import colorsys
 import math
 import re
 from collections import Counter
@@ -13,13 +12,8 @@ from pathlib import Path
 from ..errors import CallunaError
 from ..io.tables import fold, tidy
 from ..tasks.limits import MAX_CLASS_CODE, MAX_CLASSES
-from .heath import HEATH, Entry
-
-# Default colours. Steps of the golden angle keep any number of hues apart; the rest is by taste.
-_FIRST_HUE = 0.33  # green
-_GOLDEN_ANGLE = 0.381966  # as a share of the colour circle
-_LIGHTNESSES = (0.42, 0.62, 0.32)  # taken in turn
-_SATURATION = 0.62
+from .colours import default_colour
+from .heath import Entry
 
 
 @dataclass(frozen=True)
@@ -104,17 +98,6 @@ def make_legend(
             chosen.get(fold(name)) or default_colour(name, at) for at, name in enumerate(distinct)
         ),
     )
-
-
-def default_colour(name: str, position: int) -> str:
-    """The heath legend's colour, or else hues a golden angle apart."""
-    for entry in HEATH:
-        if fold(name) in map(fold, (entry.name, entry.latin, entry.common)):
-            return entry.colour
-    hue = (_FIRST_HUE + position * _GOLDEN_ANGLE) % 1
-    lightness = _LIGHTNESSES[position % len(_LIGHTNESSES)]
-    levels = colorsys.hls_to_rgb(hue, lightness, _SATURATION)
-    return "#" + "".join(f"{round(255 * level):02x}" for level in levels)
 
 
 def rgb(colour: str) -> tuple[int, int, int]:

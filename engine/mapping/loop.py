@@ -14,6 +14,7 @@ from torch import Tensor
 from ..geo.grid import Box
 from ..geo.imagery.stack import Stack
 from ..geo.patch import UNKNOWN, Patch
+from ..models.dissimilarity import DissimilarityIndex
 from ..models.network import Scores
 from ..models.predictor import Layout, Predictor, core_of, valid_cells
 from ..runtime import progress
@@ -40,6 +41,13 @@ class ScoredTile:
         """Class indexes, UNKNOWN where there is no data."""
         return np.where(self.valid, self.logits.max(dim=-1).indices.cpu().numpy(), UNKNOWN)
 
+    def unfamiliarity(self, index: DissimilarityIndex) -> np.ndarray:
+        """[rows, columns]"""
+        features = self.scores.features[0]
+        scores = index(features.flatten(1).T).reshape(features.shape[1:])
+        factor = len(self.valid) // len(scores)
+        return scores.cpu().numpy().repeat(factor, axis=0).repeat(factor, axis=1)
+
 
 def tile_side(predictor: Predictor, wanted: int | None = None, *, by_window: bool = False) -> int:
     """Window by window, a tile holds all bands, so it is smaller where there are many."""
@@ -60,7 +68,7 @@ def score_tiles(
     reduce_bands = (lambda patch: patch) if by_window else predictor.band_reducer()
 
     def read(box: Box) -> tuple[Box, Patch] | None:
-        return _read(stack, box.snapped(layout.step), layout, reduce_bands)
+        return read_with_halo(stack, box.snapped(layout.step), layout, reduce_bands)
 
     @torch.inference_mode()
     def score(tile: tuple[Box, Patch] | None) -> ScoredTile | None:
@@ -78,7 +86,7 @@ def score_tiles(
             yield from progress.track(tiles, stage, len(boxes))
 
 
-def _read(
+def read_with_halo(
     stack: Stack, box: Box, layout: Layout, reduce_bands: Callable[[Patch], Patch]
 ) -> tuple[Box, Patch] | None:
     """Read a box with its halo, less any empty margin."""

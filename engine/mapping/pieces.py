@@ -63,7 +63,7 @@ def _finish(job: Classify, model: Model, tile: ScoredTile, region: Region) -> Pi
         layers["confidence"] = _compressible(confidence.cpu().numpy(), valid)
     rows, columns = np.nonzero(valid)
     if job.unfamiliar:
-        scores = _unfamiliarity(model, tile)[inside]
+        scores = tile.unfamiliarity(model.dissimilarity)[inside]
         layers["unfamiliar"], scores = _compressible(scores, valid), scores[valid]
     else:
         some = np.random.default_rng(cells).integers(len(rows), size=_CELLS_FOR_SHARE)
@@ -73,13 +73,6 @@ def _finish(job: Classify, model: Model, tile: ScoredTile, region: Region) -> Pi
         scores = model.dissimilarity(features).cpu().numpy()
     counts = np.bincount(classes[valid], minlength=len(legend))
     return Piece(cells, layers, counts, float((scores > 1).mean() * counts.sum()))
-
-
-def _unfamiliarity(model: Model, tile: ScoredTile) -> np.ndarray:
-    features = tile.scores.features[0]
-    scores = model.dissimilarity(features.flatten(1).T).reshape(features.shape[1:])
-    factor = len(tile.valid) // len(scores)
-    return scores.cpu().numpy().repeat(factor, axis=0).repeat(factor, axis=1)
 
 
 def _compressible(values: np.ndarray, valid: np.ndarray) -> np.ndarray:

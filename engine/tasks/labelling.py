@@ -9,6 +9,7 @@ from ..errors import CallunaError
 from . import common
 from .declare import Kind, Task, option
 
+TOLERANCES = (0.25, 4.0)  # of an outline
 _ADDED_TO = "A GeoPackage. One that Calluna made before is added to, never replaced."
 
 
@@ -33,6 +34,9 @@ class Annotate(Task):
         "Legend",
         "A table with a column 'class', and maybe 'latin', 'common' and 'colour'.",
         suffix="csv",
+    )
+    empty: bool = option(
+        Kind.FLAG, "Start without classes", "Leave out the heath's classes, to add your own later."
     )
     out: Path = option(Kind.NEW_VECTOR, "Labels", _ADDED_TO, required=True, suffix="gpkg")
 
@@ -73,7 +77,8 @@ class ImportLabels(Task):
 class Outline(Task):
     """Turn points into polygons of the stands under them.
 
-    Each polygon is the connected ground that looks like its point. Look them over before training.
+    Each polygon is the connected ground that looks like its point. Labels of two classes or more
+    train a model that makes the outlines better. No outline covers a label of another class.
     """
 
     name = "outline"
@@ -92,12 +97,27 @@ class Outline(Task):
         "Instead of a layer: one x,y in the image's CRS. Prints its outline as WKT.",
         headless=True,
     )
+    labels: Path | None = option(
+        Kind.VECTOR,
+        "Labels so far",
+        "Polygons that the outlines learn from and keep off. Default: those already in the output.",
+    )
+    labels_field: str | None = option(
+        Kind.FIELD,
+        "Class field of the labels",
+        "The field that holds each of those labels' class. Default: class.",
+        of="labels",
+    )
+    tolerance: float = option(
+        Kind.NUMBER, "Tolerance", "Above 1, outlines spread further.", 1.0, limits=TOLERANCES
+    )
     reach: float | None = option(
         Kind.NUMBER,
         "Reach",
         "How many metres an outline may extend from its point. Default: from the pixel size.",
         limits=(0.01, 10_000),
     )
+    weights: Path | None = common.weights()
     out: Path | None = option(Kind.NEW_VECTOR, "Labels", _ADDED_TO, suffix="gpkg")
 
     def check(self) -> None:
@@ -137,8 +157,8 @@ class CheckLabels(Task):
 class Suggest(Task):
     """Propose where to label next.
 
-    The places are uncertain, unlike one another and spread over the site, each with its likely
-    class. Labels that begin as suggestions are learnt from, but never used to validate.
+    The places lie inside stands that the model is unsure of, and are unlike one another. Labels
+    that begin as suggestions are learnt from, but never used to validate.
     """
 
     name = "suggest"

@@ -3,26 +3,17 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TypeVar, cast
+from typing import cast
 
 import numpy as np
 
-from ..data.source import MarkedReading, Subset
-from ..geo.patch import TURNS
-from ..models.dissimilarity import DissimilarityIndex
+from ..data.source import Subset
 from ..models.fast.training import FastTrainer, Samples
 from ..models.trainer import Trainer
 from ..runtime import progress
-from ..runtime.device import shared_cores
-from ..runtime.prefetch import prefetch
-from .fitting import DISSIMILARITY_CELLS, Fit
+from .fitting import Fit
 from .learn import Learner, Outcome
-
-A = TypeVar("A")
-B = TypeVar("B")
-
-_MOST_WORKERS = 8  # each holds a patch or a fit in memory
+from .steps import Steps
 
 
 class CachedLearner(Learner):
@@ -30,17 +21,13 @@ class CachedLearner(Learner):
         untrained = cast(FastTrainer, untrained)
         split, windows = self.split, untrained.window_spec(self.recipe)
         learnt = split.whole or split.training
-        pixels = self.pixels_of(learnt)
+        steps = Steps(self.context, self.fitter.seed)
         with progress.span(0, 0.2):
-            site = learnt.sample_site(windows, self.rng)
-            # The labelled pixels join in, as the sample may have missed a rare class.
-            groups = np.append(site.groups, -1 - np.arange(len(pixels[1])))
-            untrained.predictor.preprocessor.fit(np.concatenate([site.pixels, pixels[0]]), groups)
-            unlabelled = self._samples(untrained, site.readings, "Sampling the site", turned=False)
-        quotas = np.full(len(self.source.legend), self.recipe.windows / len(self.source.legend))
+            unlabelled = steps.sample_site(untrained, learnt, windows)
+        quotas = untrained.quotas(self.recipe)
         with progress.span(0.2, 0.45):
-            readings = learnt.marked_readings(windows, quotas, self.rng)
-            found = self._samples(untrained, readings, "Reading the labels", turned=True)
+            readings = learnt.marked_readings(windows, quotas, steps.marks_rng())
+            found = steps.read(untrained, readings, "Reading the labels")
         classes = np.empty(0, int) if found is None else found.classes
         self.require_every_class(np.bincount(classes, minlength=len(quotas)))
         labelled = cast(Samples, found)
@@ -51,16 +38,15 @@ class CachedLearner(Learner):
             )
             if len(np.unique(samples.classes)) < len(quotas):
                 return None
-            trainer, rng = copy.deepcopy(untrained), np.random.default_rng([self.fitter.seed, 2])
-            trainer.fit(samples, unlabelled, subset.pixel_counts().sum(), rng)
-            return Fit(trainer, _dissimilarity(trainer, samples, rng), len(samples.classes))
+            pixels = subset.pixel_counts().sum()
+            return steps.fit(copy.deepcopy(untrained), samples, unlabelled, pixels)
 
         folds = [(split.training, split.validation), *split.folds]
         folds = [fold for fold in folds if fold[1].pixel_counts().any()]
         # Without a refit, the saved model is the one fold's own fit.
         subsets = [learnt, *(training for training, _ in folds)] if split.whole else [learnt]
         with progress.span(0.45, 0.7):
-            fits = list(progress.track(self._in_parallel(fit, subsets), "Fitting", len(subsets)))
+            fits = list(progress.track(steps.in_parallel(fit, subsets), "Fitting", len(subsets)))
         final = cast(Fit, fits[0])  # it has every class, as was just required
         of_folds = fits[len(fits) - len(folds) :]
         fitted = [(one, fold) for one, fold in zip(of_folds, folds, strict=True) if one]
@@ -74,31 +60,3 @@ class CachedLearner(Learner):
         if refitted and unlabelled:  # a random split keeps the papers' plain figures
             shares = cast(FastTrainer, final.trainer).mapped_shares(unlabelled)
         return self.conclude(final, validations, used, refitted=refitted, shares=shares)
-
-    def _samples(
-        self, trainer: FastTrainer, readings: Sequence[MarkedReading], stage: str, *, turned: bool
-    ) -> Samples | None:
-        def sample(job: tuple[MarkedReading, int]) -> Samples | None:
-            read, turn = job
-            marked = read()
-            return trainer.sample(marked, turn) if len(marked.rows) else None
-
-        turns = self.rng.integers(1, TURNS, len(readings)) * turned
-        jobs = self.context.share(list(zip(readings, turns.tolist(), strict=True)))
-        own = list(progress.track(self._in_parallel(sample, jobs), stage, len(jobs)))
-        parts = [part for part in self.context.join(own) if part is not None]
-        return Samples.join(parts) if parts else None
-
-    def _in_parallel(self, work: Callable[[A], B], items: Iterable[A]) -> Iterator[B]:
-        # torch's MPS back end is not safe to call from two threads.
-        with shared_cores(1 if self.context.device.type == "mps" else _MOST_WORKERS) as workers:
-            yield from prefetch(work, items, workers)
-
-
-def _dissimilarity(
-    trainer: FastTrainer, samples: Samples, rng: np.random.Generator
-) -> DissimilarityIndex:
-    chosen = rng.permutation(len(samples.classes))[:DISSIMILARITY_CELLS]
-    return DissimilarityIndex.of(
-        trainer.embedding(samples.select(chosen)), samples.classes[chosen], rng
-    )

@@ -2,31 +2,33 @@
 
 from __future__ import annotations
 
+import html
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from qgis.core import (
-    QgsProcessingException,
-    QgsProcessingUtils,
-    QgsProject,
-    QgsReferencedRectangle,
-    QgsVectorLayer,
-)
+from qgis.core import QgsProcessingException, QgsProject
 from qgis.gui import QgsDockWidget
 from qgis.PyQt.QtCore import QUrl
 from qgis.PyQt.QtGui import QDesktopServices, QKeySequence
-from qgis.PyQt.QtWidgets import QFileDialog, QInputDialog, QShortcut
+from qgis.PyQt.QtWidgets import QScrollArea, QShortcut
 
-from ..handover import file_of
+from ...engine.errors import CallunaError
 from .class_list import ClassList
-from .form import KEYS, Form
-from .labels import class_field
+from .form import Form
+from .legend import KEYS
+from .link import Link, Message
+from .live import LiveMap
 from .mapper import Mapper
 from .review import Review
+from .seeing import Seeing
+from .sources import Sources
 from .tools import LabelTools
+from .training import Trainer
 from .warning_bar import WarningBar
-from .work import Jobs, WarmEngine
+from .work import Jobs
+
+_DOUBTS = "Yellow: the model is unsure. Pink: the ground is unlike any label. Label there."
 
 
 class Panel(QgsDockWidget):
@@ -34,66 +36,93 @@ class Panel(QgsDockWidget):
         super().__init__("Calluna", iface.mainWindow())
         self.setObjectName("CallunaPanel")
         self.iface, self.canvas = iface, iface.mapCanvas()
-        self.form = Form()
-        self.setWidget(self.form)
-        self.jobs, self.engine = Jobs(self), WarmEngine(self)
+        form = self.form = Form()
+        self.setWidget(_scrolling(form))
+        attempt, say = self._attempt, self.say
+        self.jobs, self.link = Jobs(self), Link(self)
         self.warnings = WarningBar(iface.messageBar())
-        self.mapper = Mapper(self.jobs, self.say, self.warnings)
-        self.review = Review(self.canvas, self.say)
-        self.class_list = ClassList(self.form, self.engine)
-        self.tools = LabelTools(iface, self.form, self.engine, self._attempt)
-        self.class_keys = [self._key(key, partial(self._pick, at)) for at, key in enumerate(KEYS)]
-        self.review_keys = [
-            *(
-                self._key(key, lambda: self.review.accept(self.form.layer))
-                for key in ("Return", "Enter")
-            ),
-            self._key("N", self.review.skip),
-            self._key("Escape", self.review.end),
-        ]
-        self._connect()
-        self._watch()
+        self.sources = Sources(form, self.jobs, attempt)
+        self.class_list = ClassList(form, attempt, say)
+        self.live = LiveMap(self.canvas, self.link)
+        self.seeing = Seeing(form, self.live.overlay)
+        self.trainer = Trainer(form, self.class_list, attempt)
+        self.mapper = Mapper(self.jobs, self.trainer, self.seeing, self.warnings, attempt, say)
+        self.review = Review(self.canvas, form, say)
+        self.tools = LabelTools(iface, form, self.link, attempt, say)
+        self.asking: int | None = None  # the ticket of a Suggest or a Check under way
+        self._digest = self._no_map = ""
+        self._is_closed = False
+        self._add_keys()
+        self._connect_buttons()
+        self._connect_parts()
+        self._restore()
 
-    def _connect(self) -> None:
+    def _add_keys(self) -> None:
+        def key(name: str, action: Callable[[], object]) -> QShortcut:
+            shortcut = QShortcut(QKeySequence(name), self)
+            shortcut.activated.connect(lambda: self._attempt(action))
+            return shortcut
+
+        self._label_keys = [key(name, partial(self._pick, at)) for at, name in enumerate(KEYS)]
+        self._label_keys += [key("H", self.form.hide_map.click), key("U", self.form.doubt.click)]
+        self._answer_keys = [key(name, self._accept) for name in ("Return", "Enter")]
+        self._answer_keys.append(key("Escape", self._escape))
+        self._skip_key = key("N", self.review.skip)
+
+    def _connect_buttons(self) -> None:
         form = self.form
         actions = {
-            form.new: self._create_layer,
-            form.add_class: self._add_class,
-            form.draw: partial(self.tools.toggle, self.tools.drawing),
-            form.outline: partial(self.tools.toggle, self.tools.clicking),
-            form.undo: lambda: form.layer.undoStack().undo(),
+            form.add_class: self.class_list.add,
+            form.undo: self._undo,
             form.save: self._save,
-            form.suggest: lambda: self._examine("suggest", self.review.start),
-            form.check: lambda: self._examine("checklabels", self._show_problems),
-            form.map_view: self._map_view,
-            form.map_site: self._map_site,
-            form.report: lambda: QDesktopServices.openUrl(
-                QUrl.fromLocalFile(str(self.mapper.report))
-            ),
-            form.cancel: self.jobs.cancel,
+            form.live: self.seeing.uncover,
+            form.doubt: lambda: self.say(_DOUBTS if form.doubt.isChecked() else ""),
+            form.suggest: self._on_labels(self._ask, "suggest", self.review.of_places),
+            form.check: self._on_labels(self._ask, "check", self.review.of_problems),
+            form.map_site: self._on_labels(lambda: self.mapper.map_site(form.choices())),
+            form.report: self._open_report,
+            form.cancel: self._cancel,
         }
         for button, action in actions.items():
             button.clicked.connect(lambda _, action=action: self._attempt(action))
-        self.class_list.edited.connect(self.mapper.note_edit)
-        form.labels.layerChanged.connect(self._watch)
-        form.image.layerChanged.connect(self._watch)
-        for signal in (
-            self.visibilityChanged,
-            self.jobs.busy_changed,
-            self.canvas.mapToolSet,
-        ):
-            signal.connect(self._refresh)
-        for signal in (self.jobs.failed, self.engine.failed, self.class_list.counting.failed):
-            signal.connect(self._complain)
-        self.jobs.said.connect(self.say)
-        for signal in (self.jobs.warned, self.engine.warned):
-            signal.connect(self.warnings.show)
-        self.jobs.progressed.connect(lambda percent: form.progress.setValue(int(percent)))
+        for button in (form.live, form.doubt):
+            button.toggled.connect(lambda: self._attempt(self._switch))
 
-    def _key(self, key: str, action: Callable[[], None]) -> QShortcut:
-        shortcut = QShortcut(QKeySequence(key), self)
-        shortcut.activated.connect(lambda: self._attempt(action))
-        return shortcut
+    def _connect_parts(self) -> None:
+        for signal, action in (
+            (self.sources.imagery_changed, self._open_imagery),
+            (self.sources.labels_changed, self._open_labels),
+            (self.class_list.read, self._follow_labels),
+            (self.trainer.changed, self._show_training),
+            (self.live.painted, self._painted),
+            (self.closed, self._rest),
+            (self.opened, self._wake),
+        ):
+            signal.connect(partial(self._attempt, action))
+        for signal in (self.jobs.busy_changed, self.tools.outlining.previewing):
+            signal.connect(self._refresh)
+        for signal in (self.jobs.failed, self.link.failed, self.class_list.reading.failed):
+            signal.connect(self._complain)
+        for signal, slot in self._outside_signals():
+            signal.connect(slot)
+        self.class_list.edited.connect(self.live.hurry)
+        self.link.working.connect(self.trainer.background.pause)
+        self.jobs.said.connect(self.say)
+        self.jobs.warned.connect(self.warnings.show)
+        self.jobs.progressed.connect(lambda percent: self.form.progress.setValue(int(percent)))
+        self.live.progressed.connect(self._show_progress)
+        self.live.unpainted.connect(self._unpainted)
+
+    def _outside_signals(self) -> list[tuple[Any, Callable[..., None]]]:
+        project = QgsProject.instance()
+        return [
+            (self.canvas.mapToolSet, self._refresh),
+            (project.readProject, self._restore),
+            (project.cleared, self._restore),
+            (project.writeProject, self._store),
+        ]
+
+    # What the panel shows.
 
     def say(self, text: str) -> None:
         self.form.status.setText(text)
@@ -105,116 +134,228 @@ class Panel(QgsDockWidget):
     def _attempt(self, action: Callable[[], object]) -> None:
         try:
             action()
-        except QgsProcessingException as error:
+        except (QgsProcessingException, CallunaError) as error:
             self._complain(str(error))
         self._refresh()
 
     def _refresh(self, *_: object) -> None:
-        form, busy, layer = self.form, self.jobs.busy, self.form.layer
-        has_image = form.image.currentLayer() is not None
-        form.new.setEnabled(has_image)
-        for button in (form.draw, form.add_class, form.undo, form.save):
-            button.setEnabled(layer is not None)
-        form.outline.setEnabled(has_image and layer is not None)
-        for button in (form.suggest, form.check, form.map_view, form.map_site):
-            button.setEnabled(has_image and layer is not None and not busy)
-        form.draw.setChecked(self.canvas.mapTool() is self.tools.drawing)
-        form.outline.setChecked(self.canvas.mapTool() is self.tools.clicking)
-        form.report.setEnabled(self.mapper.report is not None)
+        form, (image, _, labels) = self.form, self.form.choices()
+        busy = self.jobs.busy or self.asking is not None
+        has_labels, has_both = labels is not None, labels is not None and image is not None
+        form.new.setEnabled(image is not None and not busy)
+        editing = (form.add_class, form.edit_class, form.undo, form.save)
+        for part in (*editing, form.draw, form.brush, form.eraser, *self._label_keys):
+            part.setEnabled(has_labels)
+        form.outline.setEnabled(has_both)
+        form.tolerance.setEnabled(self.canvas.mapTool() is self.tools.outlining)
+        for button in (form.suggest, form.check, form.map_site):
+            button.setEnabled(has_both and not busy)
+        form.report.setEnabled(self.trainer.latest is not None)
         form.progress.setVisible(busy)
         form.cancel.setVisible(busy)
-        for key in self.class_keys:
-            key.setEnabled(layer is not None)
-        for key in self.review_keys:
-            key.setEnabled(bool(self.review.waiting))
+        self.tools.show_current()
+        for key in self._answer_keys:
+            key.setEnabled(bool(self.review.waiting or self.tools.outlining.draft))
+        self._skip_key.setEnabled(bool(self.review.waiting))
 
-    def _watch(self, *_: object) -> None:
-        self.review.end()
+    def _show_accuracy(self) -> None:
+        trainer, is_live = self.trainer, self.live.is_on
+        figure = trainer.latest.accuracy if trainer.latest else ""
+        if trainer.failure:
+            figure = f"No accuracy figure: {trainer.failure}"
+        elif figure and not trainer.is_current:
+            figure += " Updating…" if is_live else " That was for earlier labels."
+        elif not figure and is_live and self.live.overlay.pictures:
+            figure = "Measuring the accuracy…"
+        self.form.accuracy.setText((is_live and self._no_map) or figure)
+        warnings = trainer.latest.warnings if trainer.latest else []
+        self.form.accuracy.setToolTip("".join(f"<p>{html.escape(one)}</p>" for one in warnings))
+
+    def _show_training(self) -> None:
+        latest = self.trainer.latest
+        self.class_list.show_scores(latest.scores if latest else {})
+        self.live.calibrate(latest and latest.model)
+        self._show_accuracy()
+
+    def _show_progress(self, stage: str, share: float) -> None:
+        if self.asking is not None:
+            self.form.progress.setValue(int(100 * share))
+            self.say(f"{stage}…")
+        elif self.live.is_on and not self.live.overlay.pictures:
+            self.form.accuracy.setText(f"{stage}: {share:.0%}")
+
+    def _painted(self) -> None:
+        self._no_map = ""
+        self._show_accuracy()
+        if not self.jobs.busy:
+            self.trainer.validate_soon()
+
+    def _unpainted(self, cause: str) -> None:
+        self._no_map = cause
+        self.trainer.stop()
+        self._show_accuracy()
+
+    # What it follows.
+
+    def _restore(self, *_: object) -> None:
+        self.warnings.clear()
+        self.seeing.show()
+        self.trainer.restore()
+        self.sources.restore()
+        self._attempt(self._recall)
+
+    def _recall(self) -> None:
+        self.class_list.when_read(self.trainer.recall)
+
+    def _store(self, *_: object) -> None:
+        self.sources.store()
+        self.trainer.store()
+
+    def _open_imagery(self) -> None:
+        self.live.open(*self.form.choices()[:2])
+        self.seeing.update()
+        if not self._is_closed:
+            self.live.use_natural_colour()
+
+    def _open_labels(self) -> None:
+        """Also on other imagery. Nothing of the earlier site may stay."""
+        self._stop_work()
+        self.review.end(goes_back=False)
+        self.tools.put_away()
+        self.live.forget_labels()
+        self._digest = self._no_map = ""
         self.class_list.watch()
-        if self.form.layer is None:
-            self.tools.put_away()
-            self.say(
-                "Choose an image, then create a label layer, or choose a polygon layer with a "
-                "field 'class'. Points are trained on in the Toolbox."
-            )
+        self.trainer.forget()
+        self._recall()
+        if self.form.layer is not None:
+            self.say("Pick a class with its number key, and label a few stands of it.")
+        elif self.form.labels.currentLayer() is not None:
+            self.say("Choose the field that holds the classes, or press New… for a label layer.")
         else:
-            self.tools.drawing.setLayer(self.form.layer)
-            self.say("Pick a class with its number key, then Draw or Outline a few stands of it.")
+            self.say("Choose an image, and press New… for a label layer.")
+        self._switch()
 
-    def _create_layer(self) -> None:
-        image = self.form.image.currentLayer()
-        file = file_of(image)
-        proposed = str(file.with_name(f"{file.stem}_labels.gpkg")) if file else "labels.gpkg"
-        # An existing label layer is opened, never replaced, so there is nothing to confirm.
-        path, _ = QFileDialog.getSaveFileName(
-            self,
-            "New label layer",
-            proposed,
-            "GeoPackage (*.gpkg)",
-            options=QFileDialog.Option.DontConfirmOverwrite,
-        )
-        if path:
-            path += "" if path.lower().endswith(".gpkg") else ".gpkg"
-            self.jobs.run("annotate", {"IMAGE": image.id(), "OUTPUT": path}, self._open_layer)
+    def _follow_labels(self) -> None:
+        if (snapshot := self.class_list.snapshot) is not None:
+            self.live.show_labels(snapshot, self.class_list.entries)
+            if self.live.is_on and self._digest not in ("", snapshot.digest):
+                self.seeing.uncover()
+            self._digest = snapshot.digest
+            self._show_accuracy()
+            if self.live.overlay.pictures and not self.jobs.busy:  # a new colour needs no new map
+                self.trainer.validate_soon()
+            self._switch()
 
-    def _open_layer(self, results: dict[str, Any]) -> None:
-        layer = QgsVectorLayer(f"{results['OUTPUT']}|layername=labels", "Labels")
-        _add_on_top(layer)
-        self.form.labels.setLayer(layer)
+    def _switch(self) -> None:
+        form, doubt = self.form, self.form.doubt.isChecked()
+        is_wanted = (form.live.isChecked() or doubt) and not self._is_closed
+        is_on = is_wanted and self.live.is_open and form.layer is not None
+        self.live.switch(on=is_on, doubt=doubt)
+        if is_on:
+            self.link.start()
+        else:
+            self.trainer.stop()
+        self._show_accuracy()
 
-    def _add_class(self) -> None:
-        name = " ".join(QInputDialog.getText(self, "Add a class", "Name")[0].split())
-        if name:
-            self.class_list.add(name)
+    def _rest(self) -> None:
+        """A closed panel gives the engine's memory back."""
+        self._is_closed = True
+        self.review.end()
+        self.tools.outlining.keep()
+        self.tools.put_away()
+        self.seeing.show()
+        self._switch()
+        self._stop_asking()
+        self.link.stop()
 
-    def _save(self) -> None:
-        layer = self.form.layer
-        if layer.isEditable() and not layer.commitChanges(False):
-            raise QgsProcessingException(" ".join(layer.commitErrors()))
-        self.say("The labels are saved.")
+    def _wake(self) -> None:
+        self._is_closed = False
+        self._switch()
 
-    def _sources(self) -> dict[str, Any]:
-        height = self.form.lidar.currentLayer()
-        return {
-            "IMAGE": self.form.image.currentLayer().id(),
-            "LIDAR": [height.id()] if height else [],
-        }
+    # What the buttons and keys do.
 
-    def _map_view(self) -> None:
-        extent = QgsReferencedRectangle(
-            self.canvas.extent(), self.canvas.mapSettings().destinationCrs()
-        )
-        self.mapper.map_view(self._sources(), self.form.layer, extent)
+    def _on_labels(self, action: Callable[..., object], *values: object) -> Callable[[], None]:
+        """The action waits until the engine's copy of the labels has the last edit."""
 
-    def _map_site(self) -> None:
-        self.mapper.map_site(self._sources(), self.form.layer)
+        def act() -> None:
+            self.review.end()
+            self.tools.outlining.keep()
+            self.class_list.when_read(partial(action, *values))
 
-    def _examine(self, algorithm: str, then: Callable[[str], None]) -> None:
-        """Run an algorithm on the labels, and give `then` the path of its layer."""
-        layer = self.form.layer
-        out = QgsProcessingUtils.generateTempFilename(f"{algorithm}.gpkg")
-        values = {"LABELS": layer.id(), "CLASS_FIELD": class_field(layer), "OUTPUT": out}
-        self.jobs.run(algorithm, {**self._sources(), **values}, lambda _: then(out))
+        return act
 
-    def _show_problems(self, path: str) -> None:
-        problems = QgsVectorLayer(path, "Problems in the labels")
-        if problems.featureCount():
-            _add_on_top(problems)
-            self.iface.showAttributeTable(problems)
-        self.say(f"{problems.featureCount()} problem(s) found.")
+    def _ask(self, kind: str, then: Callable[[Message], None]) -> None:
+        def answered(answer: Message) -> None:
+            self.asking = None
+            if "refusal" in answer:
+                self._complain(answer["refusal"])
+            else:
+                self.iface.setActiveLayer(self.form.layer)  # so that Ctrl+Z undoes answers
+                self._attempt(partial(then, answer))
+
+        self.asking = self.link.ask(kind, answered)
+        self.form.progress.setValue(0)
+        self.say("Starting…")
+
+    def _stop_asking(self) -> None:
+        if self.asking is not None:
+            self.link.forget(self.asking)
+        self.asking = None
+
+    def _stop_work(self) -> None:
+        self.jobs.cancel()
+        self._stop_asking()
+
+    def _cancel(self) -> None:
+        self._stop_work()
+        self.say("Cancelled.")
 
     def _pick(self, position: int) -> None:
+        self.tools.outlining.keep()
         if self.form.choose(position):
-            self.review.accept(self.form.layer, self.form.chosen)
+            self.review.answer(self.form.chosen or "")
+
+    def _accept(self) -> None:
+        (self.tools.outlining.keep if self.tools.outlining.draft else self.review.accept)()
+
+    def _escape(self) -> None:
+        (self.tools.outlining.discard if self.tools.outlining.draft else self.review.end)()
+
+    def _undo(self) -> None:
+        if self.tools.outlining.draft:
+            self.tools.outlining.discard()
+        else:
+            self.form.layer.undoStack().undo()
+
+    def _save(self) -> None:
+        self.review.end()  # saving renumbers the labels that Check has named
+        self.tools.outlining.keep()
+        layer = self.form.layer
+        self.say("The labels are saved.")
+        if layer.isEditable() and not layer.commitChanges(False):
+            raise QgsProcessingException(" ".join(layer.commitErrors()))
+
+    def _open_report(self) -> None:
+        if self.trainer.latest is not None:
+            QDesktopServices.openUrl(QUrl.fromLocalFile(str(self.trainer.latest.report)))
 
     def shut_down(self) -> None:
-        self.canvas.mapToolSet.disconnect(self._refresh)
-        self.review.end()
-        self.tools.put_away()
-        for part in (self.jobs, self.engine, self.class_list):
+        self._is_closed = True
+        self.blockSignals(True)
+        for signal, slot in self._outside_signals():
+            signal.disconnect(slot)
+        for part in (self.review, self.tools, self.sources, self.seeing, self.live):
             part.close()
+        for worker in (self.jobs, self.trainer, self.class_list):
+            worker.close()
+        self.link.stop(wait=True)
 
 
-def _add_on_top(layer: QgsVectorLayer) -> None:
-    project = QgsProject.instance()
-    project.layerTreeRoot().insertLayer(0, project.addMapLayer(layer, False))
+def _scrolling(form: Form) -> QScrollArea:
+    """So that the panel fits a laptop's screen."""
+    area = QScrollArea()
+    area.setWidget(form)
+    area.setWidgetResizable(True)
+    area.setFrameShape(QScrollArea.Shape.NoFrame)
+    area.setMinimumWidth(form.minimumSizeHint().width())
+    return area

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 from qgis.core import Qgis
-from qgis.gui import QgsMapLayerComboBox
+from qgis.gui import QgsFieldComboBox, QgsMapLayerComboBox
 from qgis.PyQt.QtCore import Qt
 from qgis.PyQt.QtGui import QColor, QIcon, QPixmap
 from qgis.PyQt.QtWidgets import (
@@ -16,6 +15,7 @@ from qgis.PyQt.QtWidgets import (
     QLabel,
     QProgressBar,
     QPushButton,
+    QSlider,
     QTreeWidget,
     QTreeWidgetItem,
     QVBoxLayout,
@@ -23,24 +23,29 @@ from qgis.PyQt.QtWidgets import (
 )
 
 from ...engine.geo.heath import Entry
-from ..loading import MADE_BY
-from .labels import Total, class_field
+from ...engine.tasks.labelling import TOLERANCES
+from ..choices import Choices, class_field
+from .editing import folded
+from .legend import KEYS
+from .snapshot import Total
 
-KEYS = "1234567890"
 _NAME = Qt.ItemDataRole.UserRole
+_SLIDER_STEPS = 20
+_STRETCHED = (QgsMapLayerComboBox, QProgressBar, QSlider)
 
 
 def _button(text: str, tip: str, *, checkable: bool = False) -> QPushButton:
     button = QPushButton(text)
     button.setToolTip(tip)
     button.setCheckable(checkable)
+    button.setMinimumWidth(button.fontMetrics().horizontalAdvance(f"{text}MM"))
     return button
 
 
 def _row(*widgets: QWidget) -> QHBoxLayout:
     row = QHBoxLayout()
     for widget in widgets:
-        row.addWidget(widget, 1 if isinstance(widget, (QgsMapLayerComboBox, QProgressBar)) else 0)
+        row.addWidget(widget, 1 if isinstance(widget, _STRETCHED) else 0)
     return row
 
 
@@ -53,20 +58,38 @@ def _layers(kind: Qgis.LayerFilter) -> QgsMapLayerComboBox:
     return box
 
 
-def _choose_first(box: QgsMapLayerComboBox, suits: Callable[[Any], bool]) -> None:
-    """QGIS takes the first by name, which is often one of our results."""
-    layers = (box.layer(index) for index in range(box.count()))
-    if layer := next(filter(suits, layers), None):
-        box.setLayer(layer)
+def _slider(tip: str) -> QSlider:
+    slider = QSlider(Qt.Orientation.Horizontal)
+    slider.setToolTip(tip)
+    slider.setRange(0, _SLIDER_STEPS)
+    slider.setValue(_SLIDER_STEPS // 2)
+    slider.setPageStep(2)
+    return slider
 
 
-def _is_imagery(layer: Any) -> bool:
-    return bool(layer.bandCount() > 1)
+def _text(lines: int) -> QLabel:
+    label = QLabel()
+    label.setTextFormat(Qt.TextFormat.PlainText)
+    label.setWordWrap(True)
+    label.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
+    label.setAlignment(Qt.AlignmentFlag.AlignTop)
+    # Room is kept, so that no button moves from under the mouse.
+    label.setMinimumHeight(lines * label.fontMetrics().lineSpacing())
+    return label
 
 
-def _is_labels(layer: Any) -> bool:
-    made_by = layer.customProperty(MADE_BY, "")
-    return bool(class_field(layer)) and made_by in ("", "annotate", "import-labels", "outline")
+class _ClassTree(QTreeWidget):
+    def __init__(self) -> None:
+        super().__init__()
+        self.setHeaderLabels(["Key", "Class", "Labels", "m²", "Score"])
+        self.headerItem().setToolTip(4, "The class's F1 score on held-out labels, in percent")
+        self.setRootIsDecorated(False)
+        self.setContextMenuPolicy(Qt.ContextMenuPolicy.CustomContextMenu)
+        header = self.header()
+        header.setStretchLastSection(False)
+        header.setMinimumSectionSize(0)
+        header.setSectionResizeMode(QHeaderView.ResizeMode.ResizeToContents)
+        header.setSectionResizeMode(1, QHeaderView.ResizeMode.Stretch)
 
 
 class Form(QWidget):
@@ -77,33 +100,29 @@ class Form(QWidget):
         self.lidar.setAllowEmptyLayer(True, "none")
         self.lidar.setCurrentIndex(0)
         self.labels = _layers(Qgis.LayerFilter.PolygonLayer)
-        _choose_first(self.image, _is_imagery)
-        _choose_first(self.labels, _is_labels)
         self.new = _button("New…", "Create a label layer for this image")
-        self.listed: list[str] = []
-        self.classes = QTreeWidget()
-        self.classes.setHeaderLabels(["Key", "Class", "Labels", "m²"])
-        self.classes.setRootIsDecorated(False)
-        header = self.classes.header()
-        header.setStretchLastSection(False)
-        header.setSectionResizeMode(QHeaderView.ResizeMode.ResizeToContents)
-        header.setSectionResizeMode(1, QHeaderView.ResizeMode.Stretch)
+        self.field, self.field_title = QgsFieldComboBox(), QLabel("Class field")
+        self.field.setAllowEmptyFieldName(True)
+        self.classes = _ClassTree()
         self.add_class = _button("Add class…", "Add a class to the legend")
-        self.draw = _button(
-            "Draw", "Click the corners of a polygon; right-click to finish", checkable=True
+        self.edit_class = _button("Edit class", "Rename, merge, recolour, move or delete it")
+        self.undo = _button("Undo", "Take back the last change to the labels or the classes")
+        self.save = _button("Save", "Save the labels and the classes")
+        self.draw = _button("Draw", "Click the corners of a polygon", checkable=True)
+        self.brush = _button("Brush", "Paint with the chosen class", checkable=True)
+        self.eraser = _button("Eraser", "Wipe out labels of any class", checkable=True)
+        self.outline = _button("Outline", "Click in a stand for its outline", checkable=True)
+        self.tolerance = _slider("How far an outline spreads")
+        self.live = _button("Live map", "Map the view after each label", checkable=True)
+        self.live.setChecked(True)
+        self.hide_map = _button("Hide (H)", "Hide the map, to judge the ground", checkable=True)
+        self.doubt = _button(
+            "Unsure (U)", "Show where the model is unsure or the ground unfamiliar", checkable=True
         )
-        self.outline = _button(
-            "Outline", "Click once inside a stand to get its outline", checkable=True
-        )
-        self.undo = _button("Undo", "Take back the last change to the labels")
-        self.save = _button("Save", "Save the labels")
-        self.suggest = _button(
-            "Suggest", "Step through the places where a label would teach the most"
-        )
-        self.check = _button("Check", "Look for problems in the labels")
-        self.map_view = _button(
-            "Train and map this view", "Learn from the labels as they are now, saved or not"
-        )
+        self.opacity = _slider("The live map's opacity")
+        self.accuracy = _text(lines=3)
+        self.suggest = _button("Suggest", "Step through the places where a label teaches the most")
+        self.check = _button("Check", "Step through the problems in the labels, and fix them")
         self.map_site = _button(
             "Map the site",
             "Map the whole image, and save map, model and report in a new folder beside the labels",
@@ -111,16 +130,10 @@ class Form(QWidget):
         self.report = _button("Report", "Open the accuracy report of the last training")
         self.progress = QProgressBar()
         self.cancel = _button("Cancel", "Stop the work")
-        self.status = QLabel()
-        self.status.setTextFormat(Qt.TextFormat.PlainText)
-        self.status.setWordWrap(True)
-        self.status.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
-        # Room is kept for these, so that no button moves from under the mouse.
-        self.status.setMinimumHeight(4 * self.status.fontMetrics().lineSpacing())
-        self.status.setAlignment(Qt.AlignmentFlag.AlignTop)
         policy = self.cancel.sizePolicy()
         policy.setRetainSizeWhenHidden(True)
         self.cancel.setSizePolicy(policy)
+        self.status = _text(lines=5)
         self._lay_out()
 
     def _lay_out(self) -> None:
@@ -128,13 +141,16 @@ class Form(QWidget):
         sources.addRow("Image", self.image)
         sources.addRow("Height", self.lidar)
         sources.addRow("Labels", _row(self.labels, self.new))
+        sources.addRow(self.field_title, self.field)
         column = QVBoxLayout(self)
         column.addLayout(sources)
         column.addWidget(self.classes, 1)
-        column.addLayout(_row(self.draw, self.outline, self.undo, self.save))
-        column.addLayout(_row(self.add_class, self.suggest, self.check))
-        column.addWidget(self.map_view)
-        column.addLayout(_row(self.map_site, self.report))
+        column.addLayout(_row(self.add_class, self.edit_class, self.undo, self.save))
+        column.addLayout(_row(self.draw, self.brush, self.eraser, self.outline))
+        column.addLayout(_row(self.live, self.hide_map, self.doubt))
+        column.addLayout(_row(QLabel("Opacity"), self.opacity, QLabel("Tolerance"), self.tolerance))
+        column.addWidget(self.accuracy)
+        column.addLayout(_row(self.suggest, self.check, self.map_site, self.report))
         column.addLayout(_row(self.progress, self.cancel))
         column.addWidget(self.status)
 
@@ -143,6 +159,18 @@ class Form(QWidget):
         """The chosen label layer, if it has a class field."""
         layer = self.labels.currentLayer()
         return layer if layer is not None and layer.isValid() and class_field(layer) else None
+
+    def choices(self) -> Choices:
+        return Choices(self.image.currentLayer(), self.lidar.currentLayer(), self.layer)
+
+    @property
+    def tolerance_factor(self) -> float:
+        least, most = TOLERANCES
+        return float(least * (most / least) ** (self.tolerance.value() / _SLIDER_STEPS))
+
+    @property
+    def opacity_share(self) -> float:
+        return float(self.opacity.value() / _SLIDER_STEPS)
 
     @property
     def chosen(self) -> str | None:
@@ -156,22 +184,36 @@ class Form(QWidget):
         return item is not None
 
     def list_classes(
-        self, entries: list[Entry], totals: dict[str, Total], chosen: str | None
+        self,
+        entries: list[Entry],
+        totals: dict[str, Total],
+        scores: dict[str, float],
+        chosen: str | None,
     ) -> None:
+        """`totals` and `scores` are by folded name."""
+        scrolled = self.classes.verticalScrollBar().value()
         self.classes.clear()
-        self.listed = [entry.name for entry in entries]
         for position, entry in enumerate(entries):
-            labels, area = totals.get(entry.name, Total())
-            key = KEYS[position] if position < len(KEYS) else ""
-            item = QTreeWidgetItem([key, entry.common or entry.name, f"{labels:,}", f"{area:,.1f}"])
+            _, labels, area = totals.get(folded(entry.name), Total())
+            score = scores.get(folded(entry.name))
+            item = QTreeWidgetItem(
+                [
+                    KEYS[position] if position < len(KEYS) else "",
+                    entry.common or entry.name,
+                    f"{labels:,}",
+                    f"{area:,.1f}" if area < 100 else f"{area:,.0f}",
+                    "" if score is None else f"{100 * score:.0f}",
+                ]
+            )
             swatch = QPixmap(12, 12)
             swatch.fill(QColor(entry.colour))
             item.setIcon(1, QIcon(swatch))
             item.setData(0, _NAME, entry.name)
-            for number in (2, 3):
+            for number in (2, 3, 4):
                 item.setTextAlignment(
                     number, Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter
                 )
             self.classes.addTopLevelItem(item)
             if position == 0 or entry.name == chosen:
                 self.classes.setCurrentItem(item)
+        self.classes.verticalScrollBar().setValue(scrolled)

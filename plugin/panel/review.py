@@ -1,41 +1,87 @@
-"""Step through suggested places, one key for each."""
+"""Step through suggested places or the labels' problems, with one key for each."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
 
-from qgis.core import Qgis, QgsCoordinateReferenceSystem, QgsFeature, QgsVectorLayer
-from qgis.gui import QgsMapCanvas, QgsRubberBand
-from qgis.PyQt.QtGui import QColor
+from qgis.core import Qgis, QgsGeometry, QgsRectangle
+from qgis.gui import QgsMapCanvas
 
-from .labels import add_label
+from . import editing
+from .brush import rubber_band
+from .form import Form
+from .link import Message
+
+_VIEW_PER_PLACE, _VIEW_PER_PROBLEM = 9, 3  # how much of the surroundings shows
+_LEAST_VIEW_PIXELS = 80  # of the image
+
+
+class Step(NamedTuple):
+    place: QgsGeometry  # in the image's CRS
+    margin: float
+    question: str
+    accept: Callable[[], None] | None  # for Enter
+    answer: Callable[[str], None] | None  # for a class's key
 
 
 class Review:
-    """It is under way while places are `waiting`."""
+    """It is under way while steps are `waiting`. The map is hidden, and the view then put back."""
 
-    def __init__(self, canvas: QgsMapCanvas, say: Callable[[str], None]) -> None:
-        self.canvas, self.say = canvas, say
-        self.waiting: list[QgsFeature] = []
-        self._total, self._crs = 0, QgsCoordinateReferenceSystem()
+    def __init__(self, canvas: QgsMapCanvas, form: Form, say: Callable[[str], None]) -> None:
+        self.canvas, self.form, self.say = canvas, form, say
+        self.waiting: list[Step] = []
+        self.frame = rubber_band(canvas, "yellow", 2)
+        self._noun, self._ending, self._total = "", "", 0
+        self._view, self._was_hidden = QgsRectangle(), False
 
-    def start(self, path: str) -> None:
-        self.end()
-        layer = QgsVectorLayer(path, "suggestions")
-        self.waiting, self._crs = list(layer.getFeatures()), layer.crs()
-        self._total = len(self.waiting)
-        self._frame = QgsRubberBand(self.canvas, Qgis.GeometryType.Polygon)
-        self._frame.setStrokeColor(QColor("yellow"))
-        self._frame.setFillColor(QColor(0, 0, 0, 0))
-        self._frame.setWidth(3)
-        self.canvas.setFocus()
-        self._ask()
+    def of_places(self, answer: Message) -> None:
+        image, _, labels = self.form.choices()
+        steps = []
+        for place in answer["places"]:
+            square = QgsGeometry.fromWkt(place["wkt"])
+            label = partial(
+                editing.add_label, labels, square, image.crs(), origin=editing.SUGGESTED
+            )
+            question = (
+                f"{place['likely']}? Or else {place['second']}. Enter accepts, a number key picks "
+                "the class, N skips a mixed place, and Esc stops."
+            )
+            accept = partial(label, place["likely"])
+            steps.append(Step(square, _VIEW_PER_PLACE, question, accept, label))
+        self._start("Place", steps, "Press Suggest again for places that suit the new labels.")
 
-    def accept(self, layer: QgsVectorLayer, name: str | None = None) -> None:
-        """Label the place with this class, or else with the suggested one."""
+    def of_problems(self, answer: Message) -> None:
+        labels, apart = self.form.layer, answer["apart"]
+        steps = []
+        for problem in answer["problems"]:
+            fix = problem["fix"]
+            keys = f"Enter: {fix['text']}. N leaves it" if fix else "N goes on"
+            relabel = partial(_relabel, labels, problem["feature"])
+            steps.append(
+                Step(
+                    QgsGeometry.fromWkt(problem["wkt"] or ""),
+                    _VIEW_PER_PROBLEM,
+                    f"This label {problem['text']} {keys}, and Esc stops.",
+                    fix and partial(editing.apply_fix, labels, fix),
+                    relabel if problem["kind"] in ("empty", "spelling", "disputed") else None,
+                )
+            )
+        ending = f"Check found {len(steps) or 'no'} problem{'' if len(steps) == 1 else 's'}."
+        if apart:
+            ending += f" Labels count as separate stands where they lie over {apart} apart."
+        self._start("Problem", steps, ending)
+
+    def accept(self) -> None:
         if self.waiting:
-            place = self.waiting[0]
-            add_label(layer, place.geometry(), self._crs, name or place["class"], "suggested")
+            if action := self.waiting[0].accept:
+                action()
+            self.skip()
+
+    def answer(self, name: str) -> None:
+        if self.waiting and (action := self.waiting[0].answer):
+            action(name)
             self.skip()
 
     def skip(self) -> None:
@@ -45,20 +91,47 @@ class Review:
         else:
             self.end()
 
-    def end(self) -> None:
+    def end(self, *, goes_back: bool = True) -> None:
         if self.waiting:
             self.waiting = []
-            self.canvas.scene().removeItem(self._frame)
-            self.say("Train again to see what the new labels change.")
+            self.frame.reset(Qgis.GeometryType.Polygon)
+            self.form.hide_map.setChecked(self._was_hidden)
+            if goes_back:
+                self._look_at(self._view)
+            self.say(self._ending)
+
+    def close(self) -> None:
+        self.end()
+        self.canvas.scene().removeItem(self.frame)
+
+    def _start(self, noun: str, steps: list[Step], ending: str) -> None:
+        self.end()
+        if not steps:
+            self.say(ending)
+            return
+        self.waiting, self._noun, self._ending, self._total = steps, noun, ending, len(steps)
+        self._view, self._was_hidden = self.canvas.extent(), self.form.hide_map.isChecked()
+        self.form.hide_map.setChecked(True)
+        self.canvas.setFocus()
+        self._ask()
 
     def _ask(self) -> None:
-        place = self.waiting[0]
-        self._frame.setToGeometry(place.geometry(), self._crs)
-        view = self._frame.asGeometry().boundingBox()
-        view.scale(7)
-        self.canvas.setExtent(view)
+        step, image = self.waiting[0], self.form.image.currentLayer()
+        self.frame.setToGeometry(step.place, image.crs())
+        if not step.place.isEmpty():
+            view = step.place.boundingBox()
+            view.scale(step.margin)
+            least = _LEAST_VIEW_PIXELS * image.rasterUnitsPerPixelX()
+            view.combineExtentWith(QgsRectangle.fromCenterAndSize(view.center(), least, least))
+            self._look_at(self.canvas.mapSettings().layerExtentToOutputExtent(image, view))
+        number = self._total - len(self.waiting) + 1
+        self.say(f"{self._noun} {number} of {self._total}: {step.question}")
+
+    def _look_at(self, extent: QgsRectangle) -> None:
+        self.canvas.setExtent(extent)
         self.canvas.refresh()
-        self.say(
-            f"Place {self._total - len(self.waiting) + 1} of {self._total}: {place['class']}? "
-            f"{place['notes']}. Enter accepts, a number key picks another class, N skips."
-        )
+
+
+def _relabel(labels: Any, feature: int, name: str) -> None:
+    fix = {"action": "relabel", "text": f"Make it '{name}'", "feature": feature, "value": name}
+    editing.apply_fix(labels, fix)

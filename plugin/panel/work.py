@@ -2,45 +2,31 @@
 
 from __future__ import annotations
 
-import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from pathlib import Path
 from typing import Any
 
-from qgis.core import (
-    QgsApplication,
-    QgsProcessingAlgRunnerTask,
-    QgsProcessingContext,
-    QgsProcessingFeedback,
-    QgsProject,
-)
+from qgis.core import QgsProcessingFeedback
 from qgis.PyQt.QtCore import QObject, pyqtSignal
 
 from ...engine.tasks import Task
 from ..environment import engine_python
-from ..process import Child
-from ..runner import Runner, start_engine
+from ..handover import Handover
+from ..runner import Runner
 
-Then = Callable[[Any], None]
+Then = Callable[[Any], object]
+Attempt = Callable[[Callable[[], object]], None]  # runs an action, and says why if it cannot
 
 
 class _Feedback(QgsProcessingFeedback):
     text_changed = pyqtSignal(str)
     warned = pyqtSignal(str)
 
-    def __init__(self) -> None:
-        super().__init__()
-        self.errors: list[str] = []
-
     def setProgressText(self, text: str) -> None:
         self.text_changed.emit(text)
 
     def pushWarning(self, warning: str) -> None:
         self.warned.emit(warning)
-
-    def reportError(self, error: str, fatalError: bool = False) -> None:
-        self.errors.append(error)
 
 
 class Worker(QObject):
@@ -71,40 +57,8 @@ class Worker(QObject):
         self._thread.shutdown(cancel_futures=True)
 
 
-class WarmEngine(Worker):
-    """An engine that stays running, for tasks that should answer within a second."""
-
-    warned = pyqtSignal(str)
-
-    def __init__(self, parent: QObject) -> None:
-        super().__init__(parent)
-        self._child: Child | None = None
-        self._feedback = _Feedback()
-        self._feedback.warned.connect(self.warned)
-
-    def warm_up(self) -> Child:
-        if self._child is None or self._child.code is not None:
-            self._child = start_engine(engine_python(), "engine.serve")
-        return self._child
-
-    def ask(self, task: Task, then: Then, names: Mapping[Path, str] | None = None) -> None:
-        child = self.warm_up()
-
-        def work() -> dict[str, Any]:
-            child.send(json.dumps(task.arguments()))
-            return Runner(self._feedback, names).follow(child)
-
-        self.submit(work, then)
-
-    def close(self) -> None:
-        self._feedback.cancel()
-        super().close()
-        if self._child is not None:
-            self._child.end()
-
-
 class Jobs(QObject):
-    """Runs one Processing algorithm at a time in QGIS's task manager."""
+    """Runs one task at a time, each in an engine of its own."""
 
     progressed = pyqtSignal(float)
     said = pyqtSignal(str)
@@ -112,53 +66,64 @@ class Jobs(QObject):
     failed = pyqtSignal(str)
     busy_changed = pyqtSignal(bool)
 
-    def __init__(self, parent: QObject) -> None:
+    def __init__(self, parent: QObject, *, background: bool = False) -> None:
         super().__init__(parent)
-        self._task: QgsProcessingAlgRunnerTask | None = None
+        self.background = background
+        self._worker = Worker(self)
+        self._runner: Runner | None = None
 
     @property
     def busy(self) -> bool:
-        return self._task is not None
+        return self._runner is not None
 
-    def run(self, name: str, values: dict[str, Any], then: Then) -> None:
-        context, feedback = QgsProcessingContext(), _Feedback()
-        context.setProject(QgsProject.instance())
+    def run(self, task: Task, handover: Handover, then: Then) -> None:
+        """The result's warnings name the layers, and not their temporary files."""
+        python, feedback = engine_python(), _Feedback()
+        runner = Runner(feedback, handover.names)
         feedback.progressChanged.connect(self.progressed)
         feedback.text_changed.connect(self.said)
         feedback.warned.connect(self.warned)
-        algorithm = QgsApplication.processingRegistry().algorithmById(f"calluna:{name}")
-        task = QgsProcessingAlgRunnerTask(algorithm, values, context, feedback)
-        if task.isCanceled():  # it could not be prepared
-            self.failed.emit(_cause(feedback))
-            return
 
-        def finish(succeeded: bool, results: dict[str, Any], _alive: object = context) -> None:
-            self._task = None
-            self.busy_changed.emit(False)
-            if feedback.isCanceled():
-                self.said.emit("Cancelled.")
-            elif not succeeded:
-                self.failed.emit(_cause(feedback))
+        def work() -> dict[str, Any] | Exception:
+            try:
+                handover.write(feedback)
+                result = runner.run(python, task, background=self.background)
+                return {**result, "warnings": list(map(runner.named, result["warnings"]))}
+            except Exception as error:
+                return error
+            finally:
+                handover.close()
+
+        def finish(outcome: dict[str, Any] | Exception) -> None:
+            if runner is not self._runner:  # it was cancelled
+                return
+            self._set(None)
+            if isinstance(outcome, Exception):
+                self.failed.emit(str(outcome))
             else:
-                then(results)
+                then(outcome)
 
-        self._task = task
-        task.executed.connect(finish)
-        self.busy_changed.emit(True)
-        QgsApplication.taskManager().addTask(task)
+        self.cancel()
+        self._set(runner)
+        self.progressed.emit(0)
+        self.said.emit(f"{task.title}: starting…")
+        self._worker.submit(work, finish)
+
+    def pause(self, is_paused: bool) -> None:
+        if self._runner is not None and self._runner.engine is not None:
+            self._runner.engine.pause(is_paused)
 
     def cancel(self) -> None:
-        if self._task is not None:
-            self._task.cancel()
+        if self._runner is not None:
+            self._runner.feedback.blockSignals(True)
+            self._runner.feedback.cancel()
+            self._set(None)
+
+    def _set(self, runner: Runner | None) -> None:
+        self._runner = runner
+        self.busy_changed.emit(self.busy)
 
     def close(self) -> None:
         self.blockSignals(True)
-        if self._task is not None:
-            self._task.cancel()
-            self._task.waitForFinished(3000)
-
-
-def _cause(feedback: _Feedback) -> str:
-    """QGIS puts a Python traceback before the message."""
-    text = feedback.errors[0] if feedback.errors else "It failed without a message."
-    return text.rsplit("QgsProcessingException: ", 1)[-1].strip()
+        self.cancel()
+        self._worker.close()

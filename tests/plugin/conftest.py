@@ -76,7 +76,7 @@ class Qgis:
         variables["QT_QPA_PLATFORM"] = "xcb"
         task = {"folder": INSIDE, "module": name, "report": report, **given}
         run = self.run(*command, CALLUNA_TEST=json.dumps(task, default=str), **variables)
-        assert report.exists(), run.stderr[-3000:]
+        assert report.exists(), run.stderr.rpartition("Current thread")[2][-3000:]
         return json.loads(report.read_text())
 
 

@@ -18,6 +18,7 @@ from support import (
     metres,
     needs_data,
     read,
+    read_features,
     sources,
     write_features,
     write_raster,
@@ -25,6 +26,8 @@ from support import (
 
 from engine import api
 from engine.errors import CallunaError
+from engine.geo.imagery.bands import visible_bands
+from engine.geo.imagery.stack import open_stack
 
 
 def assert_all_passed(outcomes, module):
@@ -232,6 +235,26 @@ def test_a_day_in_the_real_window(qgis, heath, tmp_path):
         "reference": heath.reference,
     }
     assert_all_passed(qgis.script("day", given), "day")
+
+
+def test_the_panel_takes_layers_as_users_have_them(newest_qgis, cube, cube_model, tmp_path):
+    mapped(cube_model, tmp_path, **sources(cube))
+    shapes, fields = read_features(cube.labels)
+    codes = np.unique(fields["class"], return_inverse=True)[1]
+    numbered = {"art": codes, "plot": np.arange(len(codes))}
+    photo = np.random.default_rng(0).integers(40, 90, (3, 90, 120), np.uint8)
+    photo[0, :, 60:] += 100
+    with open_stack(cube.image) as stack:
+        wavelengths = np.array(stack.sensor.wavelengths)
+    given = {
+        "work": tmp_path,
+        "cube": cube.image,
+        "map": tmp_path / "mapped.tif",
+        "visible_bands": [1 + band for band in visible_bands(len(wavelengths), wavelengths)],
+        "numbered": write_features(tmp_path / "2024.geojson", shapes, numbered),
+        "photo": write_raster(tmp_path / "photo.tif", photo, crs=None, transform=None),
+    }
+    assert_all_passed(newest_qgis.script("own_layers", given), "own_layers")
 
 
 def test_first_run(newest_qgis, tmp_path):

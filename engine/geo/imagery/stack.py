@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -110,7 +111,8 @@ class Stack:
         plain = not self.lidar and self.gain == 1 and not self.dropped_bands
         return self.main.dtype if plain else np.float32
 
-    def describe(self) -> Sensor:
+    @cached_property
+    def sensor(self) -> Sensor:
         reliefs = [relief for layer in self.lidar for relief in layer.reliefs]
         relative = tuple(flag for layer in self.lidar for flag in layer.relative)
         levels = (
@@ -125,8 +127,7 @@ class Stack:
             lidar_top=tuple(top for layer in self.lidar for top in layer.tops),
             lidar_levels=tuple(level for pair in levels for level in pair),
             lidar_open=tuple(relief.is_open for relief in reliefs),
-            coarse=not self.native.transform.is_identity
-            and abs(self.native.transform.a) >= COARSE_METRES,
+            coarse=not self.native.is_plain and abs(self.native.transform.a) >= COARSE_METRES,
             flight_date=self.flight_date,
         )
         return _with_image(sensor, self.image) if self.image else sensor

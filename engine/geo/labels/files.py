@@ -10,7 +10,7 @@ import shapely
 from rasterio.crs import CRS
 
 from ...errors import CallunaError, listing
-from ...io.tables import TABLE_ENDINGS
+from ...io.tables import TABLE_ENDINGS, fold
 from ...runtime import progress
 from ..datasets import open_dataset
 from ..grid import Grid
@@ -45,6 +45,10 @@ class Drawn:
         return (
             (self.names != "") & ~shapely.is_missing(self.shapes) & ~shapely.is_empty(self.shapes)
         )
+
+    @property
+    def class_count(self) -> int:
+        return len(set(map(fold, self.names[self.usable])))
 
 
 def read_drawn(

@@ -53,7 +53,7 @@ def with_gps_error(
         return labels, ""
     radii = is_point * _RADIUS_PER_ERROR * errors / max(grid.pixel_metres)
     centres = shapely.centroid(labels.shapes)
-    radii = np.minimum(radii, _room(centres, labels))
+    radii = np.minimum(radii, room_around(centres, labels))
     grows = radii > 1
     if not grows.any():
         return labels, ""
@@ -84,7 +84,7 @@ def _errors_in(drawn: Drawn, field: str) -> np.ndarray:
     return np.where(usable, errors, typical)
 
 
-def _room(centres: np.ndarray, labels: Labels) -> np.ndarray:
+def room_around(centres: np.ndarray, labels: Labels) -> np.ndarray:
     """Half the way to the nearest label of another class, so that no two classes overlap."""
     room = np.full(len(labels), np.inf)
     for k in np.unique(labels.classes):

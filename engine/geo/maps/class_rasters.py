@@ -14,9 +14,10 @@ from ...errors import CallunaError, listing
 from ...io.tables import fold
 from ...runtime import progress
 from ...tasks.limits import MAX_CLASS_CODE, MAX_CLASSES
+from ..colours import default_colour
 from ..datasets import open_dataset, reading
 from ..grid import Box
-from ..legend import Legend, default_colour, hex_colour
+from ..legend import Legend, hex_colour
 from ..patch import UNKNOWN
 from ..placement import grid_of
 from .stated_legends import TAGS, merge_legends

@@ -238,15 +238,20 @@ def read_legend(path: Path) -> list[Entry]:
     if path.suffix.lower() == ".zip":
         with archives.opened(path, (".gpkg",)) as (source, *others):
             return [] if others or source.file == path else read_legend(source.file)
+    return own_legend(path) or []
+
+
+def own_legend(path: Path) -> list[Entry] | None:
+    """None unless the file is a label layer. That of a label layer may still be empty."""
     if path.suffix.lower() != ".gpkg":
-        return []
+        return None
     try:
         meta, _, _, columns = pyogrio.raw.read(path, "legend", read_geometry=False)
     except (DataSourceError, DataLayerError):
-        return []
+        return None
     fields = dict(zip(meta["fields"], columns, strict=True))
     if not set(Entry._fields) <= set(fields):
-        return []
+        return None
     rows = zip(*(fields[name] for name in Entry._fields), strict=True)
     entries = [Entry(*(str(value or "") for value in row)) for row in rows]
     return [

@@ -112,6 +112,9 @@ class FastPreprocessor(Preprocessor):
             self.cube.fit(spectra, groups=classes)
             pixels = self.cube(complete).T.cpu().numpy()
         self.camera.fit(pixels)
+        # A band that is constant in the sample may still vary at a rare class.
+        scale = self.camera.bands
+        scale.gain.copy_(torch.where(scale.gain > 0, scale.gain, 1 / scale.mean.abs().clamp(min=1)))
 
     def reduce_bands(self, patch: Patch) -> Patch:
         if not self.cube:

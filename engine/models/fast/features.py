@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from ...geo.grid import Box
 from ...runtime.device import mixed_precision
 from ..layers.moments import Moments
 from ..layers.pooling import block_mean, box_sum, cell_weights, halved, tent_mean
@@ -33,20 +34,43 @@ class Features(NamedTuple):
     trunk: list[Tensor]  # of each stage, in half precision where the processor has it
     contexts: list[Tensor]  # on blocks: means and standard deviations over each of WINDOWS
 
-    def at(self, places: Tensor) -> Features:
-        """Those of the first window at places [count, 2], in the shape [1, width, count, 1].
+    def at(self, places: Tensor, window: int = 0) -> Features:
+        """Those of one window at places [count, 2], in the shape [1, width, count, 1].
 
         A place is x and y, from -1 to 1 between the window's edges.
         """
-        grid = places[None, :, None]
-        sample = partial(
-            functional.grid_sample, grid=grid, padding_mode="border", align_corners=False
-        )
-        return Features(*([sample(layers.float()) for layers in group] for group in self))
+
+        def sample(group: list[Tensor], mode: str) -> list[Tensor]:
+            own = (layers[window, None].float() for layers in group)
+            grid = places[None, :, None]
+            return [functional.grid_sample(one, grid, mode, "border", False) for one in own]
+
+        # A place is a cell's centre. Interpolating there would add rounding errors that depend on
+        # the window's size, and the perceptron's fit magnifies those.
+        local = sample(self.local, "nearest")
+        return Features(local, sample(self.trunk, "bilinear"), sample(self.contexts, "bilinear"))
 
     def select(self, chosen: Tensor) -> Features:
         """Some of the places that `at` gave."""
         return Features(*([layers[:, :, chosen] for layers in group] for group in self))
+
+    def crop(self, box: Box, height: int) -> Features:
+        """`box` counts pixels on whole blocks, in a photo of `height` rows."""
+
+        def cut(layers: Tensor) -> Tensor:
+            return layers[..., *box.in_cells(height // layers.shape[2]).slices].clone()
+
+        return Features(*([cut(layers) for layers in group] for group in self))
+
+    @property
+    def layers(self) -> list[Tensor]:
+        return [layers for group in self for layers in group]
+
+    def with_rows(self, rows: Tensor) -> Features:
+        """Features of this kind at other places, from the rows that `as_rows` gave for them."""
+        widths = [layers.shape[1] for layers in self.layers]
+        parts = iter(rows.T[None, :, :, None].split(widths, dim=1))
+        return Features(*([next(parts) for _ in group] for group in self))
 
     def to(self, device: torch.device | str) -> Features:
         return Features(*([layers.to(device) for layers in group] for group in self))
@@ -59,7 +83,7 @@ class Features(NamedTuple):
 
 def as_rows(parts: Sequence[Tensor]) -> Tensor:
     """Features at places, side by side: [count, width]."""
-    return torch.cat(list(parts), dim=1)[0, :, :, 0].T
+    return torch.cat([part[0, :, :, 0].T for part in parts], dim=1).contiguous()
 
 
 class FeatureExtractor(nn.Module):

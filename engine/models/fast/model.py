@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import numpy as np
-import torch
 
 from ...geo.grid import Box
 from ...geo.patch import Patch
@@ -39,7 +38,7 @@ class FastPredictor(Predictor):
         channels, textured = self.preprocessor.channels, self.preprocessor.textured
         extractor = FeatureExtractor(config, channels, textured)
         self.network = FastNetwork(config, extractor, class_count)
-        self.layout = self._layout(config.contexts)
+        self.layout = self.full_layout = self._layout(config.contexts)
 
     def trim_halo(self) -> None:
         """A context that judges no classes needs no margin."""
@@ -84,26 +83,3 @@ class FastPredictor(Predictor):
         corners = (np.argwhere(valid) * layout.step).tolist()
         windows = (Box(top, left, top + side, left + side) for top, left in corners)
         return mosaic([self.predict_tile(patch.crop(window)) for window in windows], valid)
-
-    @property
-    def embedded_side(self) -> int:
-        """Of the windows that `embed` reads."""
-        common = self.config.common_contexts
-        blocks = WINDOWS[common - 1].side + 2 if common else math.ceil(self.config.cell / 2)
-        return blocks * self.layout.step
-
-    @torch.no_grad()
-    def embed(self, windows: Sequence[Patch]) -> np.ndarray:
-        """Features [n, width] of each window's centre, at the widest scale that suits all labels.
-
-        They need no fitted classifier, as Suggest and Check labels want.
-        """
-        extractor, common, rows = self.network.extractor, self.config.common_contexts, []
-        for part in self.in_batches(windows):
-            batch = self.preprocessor.to_batch(list(map(self.preprocessor.reduce_bands, part)))
-            if common:
-                layers = extractor(batch).contexts[common - 1]
-            else:
-                layers = torch.cat(extractor.local(batch["channels"], batch["cover"])[1:], dim=1)
-            rows.append(layers[:, :, layers.shape[2] // 2, layers.shape[3] // 2].cpu())
-        return torch.cat(rows).numpy()

@@ -66,12 +66,15 @@ class FastNetwork(Network):
         with torch.autocast(batch["photo"].device.type, enabled=False):
             with_contexts = bool(self.contexts_in_use())
             features = self.extractor(batch, self._local_reader(), with_contexts=with_contexts)
-            return self._classify(features, batch["cover"])
+            return self._classify(features, block_mean(batch["cover"], self.config.cell))
 
-    def _classify(self, features: Features, cover: Tensor) -> Scores:
-        """`features.local` is what `_local_reader` gave. `cover` is the share of valid data."""
+    def classify(self, features: Features, cells: Tensor) -> Scores:
+        """The same from features that were kept. `cells` is each one's share of valid data."""
+        return self._classify(features._replace(local=self._local_reader()(features.local)), cells)
+
+    def _classify(self, features: Features, cells: Tensor) -> Scores:
+        """`features.local` is what `_local_reader` gave."""
         config = self.config
-        cells = block_mean(cover, config.cell)
         blocks = block_mean(cells, BLOCK // config.cell)
         logits, colours, *local_embedding = features.local
         logits = logits.add_(resized(self._from_trunk(features.trunk), logits))

@@ -22,6 +22,8 @@ BLOCK = STRIDES[-1]  # the grid that context is pooled on
 _STAGE_REACHES = (16, 48, 96)  # how far a cell's scores see through each stage
 _CONTEXT_MARGIN = 64  # beyond its span: what its features see, and the interpolation
 
+CLASSIFIER_REACH = 3 * BLOCK  # how far a cell's scores see among features: smoothing and covers
+
 _CELLS_ACROSS_LABEL = 3
 _WIDEST_CELL_METRES = 1.0  # so that wide labels do not cost a satellite image its resolution
 _LABEL_WIDTH_TO_SHRINK = 96  # narrower labels lose accuracy at half size

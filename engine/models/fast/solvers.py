@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from scipy.optimize import minimize
 from torch import Tensor, nn
+from torch.nn import functional
 
 from ..layers.discriminant import STD_FLOOR
 from ..layers.scaling import Standardise
@@ -26,16 +27,19 @@ def fit_regression(values: Tensor, classes: Tensor, weights: Tensor) -> tuple[Te
     """A logistic regression's weight and bias, with a ridge penalty on standardised features."""
     # Whitening changes only how fast it converges, as the penalty is changed to match.
     mean, whitening, gains = _whitening(values)
-    inputs = (values - mean) @ whitening
+    centred = values - mean
+    targets = functional.one_hot(classes).T * weights
 
-    def loss(weight: Tensor, bias: Tensor) -> Tensor:
-        penalty = _REGRESSION_PENALTY / 2 * (weight * gains).square().sum()
-        return (
-            _cross_entropy(torch.addmm(bias[:, None], weight, inputs.T), classes, weights) + penalty
-        )
+    def loss_and_gradients(weight: Tensor, bias: Tensor) -> tuple[Tensor, Sequence[Tensor]]:
+        # Written out, as this is most of the live map's wait, and autograd would double it.
+        logits = torch.addmm(bias[:, None], weight @ whitening.T, centred.T)
+        errors = logits.softmax(dim=0) * weights - targets
+        decay = _REGRESSION_PENALTY * weight * gains.square()
+        loss = _cross_entropy(logits, classes, weights) + (decay * weight).sum() / 2
+        return loss, [errors @ centred @ whitening + decay, errors.sum(dim=1)]
 
     start = _zero_layer(values.shape[1], int(classes.max()) + 1)
-    weight, bias = _minimise(loss, start, _REGRESSION_STEPS)
+    weight, bias = _minimise(loss_and_gradients, start, _REGRESSION_STEPS)
     return _before_whitening(weight, bias, mean, whitening)
 
 
@@ -55,15 +59,18 @@ def fit_perceptron(
     mean, whitening, _ = _whitening(values)
     inputs = (values - mean) @ whitening + _INPUT_NOISE * normal(*values.shape)
 
-    def loss(first: Tensor, first_bias: Tensor, second: Tensor, second_bias: Tensor) -> Tensor:
+    @torch.enable_grad()
+    def loss_and_gradients(*layers: Tensor) -> tuple[Tensor, Sequence[Tensor]]:
+        first, first_bias, second, second_bias = (part.requires_grad_() for part in layers)
         units = torch.addmm(first_bias[:, None], first, inputs.T).relu()
         logits = torch.addmm(second_bias[:, None], second, units)
         penalty = _PERCEPTRON_PENALTY / 2 * (first.square().sum() + second.square().sum())
-        return _cross_entropy(logits, classes, weights) + penalty
+        loss = _cross_entropy(logits, classes, weights) + penalty
+        return loss, torch.autograd.grad(loss, layers)
 
     first = normal(*hidden.weight.shape) / hidden.in_features**0.5
     start = [first, torch.zeros(hidden.out_features), *_zero_layer(len(first), len(output.bias))]
-    first, first_bias, second, second_bias = _minimise(loss, start, _PERCEPTRON_STEPS)
+    first, first_bias, second, second_bias = _minimise(loss_and_gradients, start, _PERCEPTRON_STEPS)
     first, first_bias = _before_whitening(first, first_bias, mean, whitening)
     hidden.load_state_dict({"weight": first, "bias": first_bias})
     output.load_state_dict({"weight": second, "bias": second_bias})
@@ -96,21 +103,25 @@ def _before_whitening(
     return weight, bias - weight @ mean
 
 
-def _minimise(loss: Callable[..., Tensor], start: Sequence[Tensor], steps: int) -> list[Tensor]:
+def _minimise(
+    loss_and_gradients: Callable[..., tuple[Tensor, Sequence[Tensor]]],
+    start: Sequence[Tensor],
+    steps: int,
+) -> list[Tensor]:
     """By SciPy's L-BFGS, as torch's optimisers take longer to import than this takes to run."""
 
     def unpacked(flat: Tensor) -> list[Tensor]:
         parts = flat.split([tensor.numel() for tensor in start])
         return [part.view_as(tensor) for part, tensor in zip(parts, start, strict=True)]
 
-    @torch.enable_grad()
-    def value_and_gradient(point: np.ndarray) -> tuple[float, np.ndarray]:
-        flat = torch.from_numpy(point).float().requires_grad_()
-        value = loss(*unpacked(flat))
-        return value.item(), torch.autograd.grad(value, flat)[0].double().numpy()
+    def packed(parts: Sequence[Tensor]) -> np.ndarray:
+        return torch.cat([part.flatten() for part in parts]).double().numpy()
 
-    point = torch.cat([tensor.flatten() for tensor in start]).double().numpy()
+    def value_and_gradient(point: np.ndarray) -> tuple[float, np.ndarray]:
+        loss, gradients = loss_and_gradients(*unpacked(torch.from_numpy(point).float()))
+        return loss.item(), packed(gradients)
+
     best = minimize(
-        value_and_gradient, point, jac=True, method="L-BFGS-B", options={"maxiter": steps}
+        value_and_gradient, packed(start), jac=True, method="L-BFGS-B", options={"maxiter": steps}
     )
     return unpacked(torch.from_numpy(best.x).float())

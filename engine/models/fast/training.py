@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import operator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,7 +15,7 @@ from scipy.spatial import KDTree
 from torch import Tensor
 
 from ...data.source import MarkedPatch, WindowSpec
-from ...geo.patch import TURNS, Patch, turned, turned_places
+from ...geo.patch import Patch, turned, turned_places
 from ..layers.discriminant import Discriminant
 from ..layers.weights import pretrained_weights
 from ..trainer import Fitting, JobSummary, Recipe, Trainer
@@ -22,9 +25,11 @@ from .scales import BLOCK, WEIGHTS, WINDOWS, Config, choose_scales, context_weig
 from .solvers import fit_perceptron, fit_regression
 
 _FOLDS = 5
-_PLACES, _PLACES_PER_PIXEL, _FEWEST_PLACES_PER_CLASS = 6000, 2, 100  # more gained nothing
+# More places gained nothing, and the live map waits for each.
+_PLACES, _PLACES_PER_CLASS, _PLACES_PER_PIXEL = (3000, 6000), (100, 600), 2
 # A covariance is shrunk by this, divided by the windows that the labels could hold side by side.
 _SHRINKAGE, _SHRINKAGE_LIMITS = 3.0, (0.003, 1.0)
+_BATCHED_PIXELS = 200**2  # sets only the speed
 _LOCAL_WINDOW = 7  # cells
 # Context judges classes with narrow labels only if it cuts the error on held-out labels to this.
 _CLEAR_GAIN = 0.5
@@ -50,6 +55,12 @@ class Samples(NamedTuple):
         return cls(Features.join(features), *map(np.concatenate, columns))
 
 
+class _View(NamedTuple):
+    patch: Patch
+    places: np.ndarray  # as `Features.at` takes them
+    marks: np.ndarray  # their positions among all the marks
+
+
 class FastTrainer(Trainer):
     predictor_type = FastPredictor
     predictor: FastPredictor
@@ -62,55 +73,84 @@ class FastTrainer(Trainer):
         return choose_scales(summary.sensor, self.class_widths.tolist())
 
     def recipe(self, labelled_pixels: float) -> Recipe:
-        useful = int(min(_PLACES, _PLACES_PER_PIXEL * labelled_pixels))
-        places = max(useful, _FEWEST_PLACES_PER_CLASS * self.predictor.class_count)
+        fewest, enough = (each * self.predictor.class_count for each in _PLACES_PER_CLASS)
+        useful = _PLACES[1] if self.predictor.sensor.is_cube else np.clip(enough, *_PLACES)
+        places = max(int(min(useful, _PLACES_PER_PIXEL * labelled_pixels)), fewest)
         return Recipe(fitting=Fitting.CACHED, folds=_FOLDS, windows=places)
 
+    def quotas(self, recipe: Recipe) -> np.ndarray:
+        """How many places to draw of each class."""
+        return np.full(self.predictor.class_count, recipe.windows / self.predictor.class_count)
+
     def window_spec(self, recipe: Recipe) -> WindowSpec:
-        layout = self.predictor.layout
+        layout = self.predictor.full_layout
         # What lies in the outer half of a halo hardly changes the features at a place.
         margin = max(layout.halo // 2, layout.step)
         # A place among others is read with its whole halo, so the gap must hold two.
-        return WindowSpec(side=2 * margin, cell=layout.cell, reach=2 * layout.halo - margin)
+        reach = 2 * layout.halo - margin
+        return WindowSpec(side=2 * margin, cell=layout.cell, reach=reach, step=layout.step)
 
     def load_pretrained(self, folder: Path | None) -> None:
         with pretrained_weights(WEIGHTS, folder) as weights:
             self.predictor.network.extractor.trunk.load_pretrained(weights)
 
     @torch.no_grad()
-    def sample(self, marked: MarkedPatch, turn: int = 0) -> Samples:
-        """With `turn`, every other place is seen turned, as the trunk is not isotropic."""
-        predictor, (patch, rows, columns, *facts) = self.predictor, marked
-        patch = predictor.preprocessor.reduce_bands(patch)
-        patch = patch.crop(patch.box.snapped(predictor.layout.step))
-        cell = predictor.layout.cell
-        centres = (np.stack([columns, rows], axis=1) // cell + 0.5) * cell
-        places = 2 * centres / patch.valid.shape[::-1] - 1
-        views = np.arange(len(places)) % 2 * (turn % TURNS)
-        parts = []
-        for view in np.unique(views).tolist():
-            seen = Patch(turned(patch.pixels, view), turned(patch.valid, view))
-            features = predictor.network.extractor(predictor.preprocessor.to_batch([seen]))
-            own = torch.from_numpy(turned_places(places[views == view], view))
-            features = features.at(own.to(predictor.device, torch.float32)).to("cpu")
-            parts.append(Samples(features, *(fact[views == view] for fact in facts)))
-        return Samples.join(parts)
+    def sample(self, patches: Iterable[MarkedPatch]) -> Samples:
+        """In the order of the marks. Patches of one size go through the trunk together."""
+        predictor, cell = self.predictor, self.predictor.layout.cell
+        by_shape: dict[tuple[int, ...], list[_View]] = defaultdict(list)
+        facts, start = [], 0
+        for patch, rows, columns, *own_facts, turns in patches:
+            patch = predictor.preprocessor.reduce_bands(patch)
+            patch = patch.crop(patch.box.snapped(predictor.layout.step))
+            centres = (np.stack([columns, rows], axis=1) // cell + 0.5) * cell
+            places = 2 * centres / patch.valid.shape[::-1] - 1
+            for turn in np.unique(turns).tolist():
+                seen = Patch(turned(patch.pixels, turn), turned(patch.valid, turn))
+                marks = np.flatnonzero(turns == turn)
+                view = _View(seen, turned_places(places[marks], turn), start + marks)
+                # A large patch gains nothing from company.
+                alone = (start, turn) if seen.valid.size > _BATCHED_PIXELS else ()
+                by_shape[*seen.valid.shape, *alone].append(view)
+            facts.append(own_facts)
+            start += len(rows)
+        parts = [part for views in by_shape.values() for part in self._features_of(views)]
+        marks = np.concatenate([view.marks for views in by_shape.values() for view in views])
+        features = Features.join(parts).select(torch.from_numpy(marks.argsort()))
+        return Samples(features, *map(np.concatenate, zip(*facts, strict=True)))
+
+    def _features_of(self, views: Sequence[_View]) -> Iterator[Features]:
+        predictor = self.predictor
+        batch = predictor.preprocessor.to_batch([view.patch for view in views])
+        features = predictor.network.extractor(batch)
+        for index, view in enumerate(views):
+            places = torch.from_numpy(view.places).to(predictor.device, torch.float32)
+            yield features.at(places, index).to("cpu")
 
     @torch.no_grad()
     def fit(
-        self, labelled: Samples, site: Samples | None, pixels: float, rng: np.random.Generator
+        self,
+        labelled: Samples,
+        site: Samples | None,
+        pixels: float,
+        rng: np.random.Generator,
+        run_each: Callable[..., Iterable[None]] = map,
     ) -> None:
-        """Replace all that the model knows of the classes. `pixels` is the labelled area."""
+        """Replace all that the model knows of the classes. `pixels` is the labelled area.
+
+        The classifiers are independent, so `run_each` may fit them on several threads.
+        """
         network, features = self.predictor.network, labelled.features
         classes = torch.from_numpy(labelled.classes).long()
         weights = 1 / (torch.bincount(classes)[classes] * self.predictor.class_count)
         local = as_rows(features.local)
-        self._fit_regression(features, classes, weights)
-        fit_perceptron(network.hidden, network.output, local, classes, weights, rng)
-        means = local[:, : network.extractor.channels].numpy()
-        network.spectrum.fit(means, labelled.classes, max(1 / pixels, _SHRINKAGE_LIMITS[0]))
-        network.discriminant.fit(local.numpy(), labelled.classes, self._shrinkage(0, pixels))
-        self._fit_contexts(labelled, pixels)
+        parts = [
+            partial(self._fit_contexts, labelled, pixels),
+            partial(self._fit_regression, features, classes, weights),
+            partial(fit_perceptron, network.hidden, network.output, local, classes, weights, rng),
+            partial(self._fit_discriminants, local.numpy(), labelled.classes, pixels),
+        ]
+        list(run_each(operator.call, parts))
         network.log_shares.zero_()
         if site is not None:
             # One step of expectation maximisation. More steps wipe out rare classes.
@@ -126,6 +166,12 @@ class FastTrainer(Trainer):
         mapped = (logits + network.log_shares).argmax(dim=1).cpu().numpy()
         counts = 1 + np.bincount(mapped, minlength=self.predictor.class_count)
         return np.asarray(counts / counts.sum())
+
+    def _fit_discriminants(self, local: np.ndarray, classes: np.ndarray, pixels: float) -> None:
+        network = self.predictor.network
+        means = local[:, : network.extractor.channels]
+        network.spectrum.fit(means, classes, max(1 / pixels, _SHRINKAGE_LIMITS[0]))
+        network.discriminant.fit(local, classes, self._shrinkage(0, pixels))
 
     def _fit_regression(self, features: Features, classes: Tensor, weights: Tensor) -> None:
         """The mean of one regression on all stages, and one on the first stage alone.
@@ -144,10 +190,10 @@ class FastTrainer(Trainer):
     def _share_of_one_stand(self, site: Samples) -> Tensor:
         """What one more stand of each class would add to the sample, which may have missed it."""
         images, rows, columns = site.places.T
-        counts = [
-            np.unique([images, rows // width, columns // width], axis=1).shape[1]
-            for width in self.class_widths.clip(min=1)
-        ]
+        counts = []
+        for width in self.class_widths.clip(min=1):
+            stands = np.array([images, rows // width, columns // width], int)
+            counts.append(len(np.unique(np.ravel_multi_index(stands, stands.max(axis=1) + 1))))
         return 1 / torch.tensor(counts)
 
     @torch.no_grad()

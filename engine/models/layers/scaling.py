@@ -17,9 +17,14 @@ from .pooling import downsample
 
 def mean_and_gain(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The mean and 1 / deviation of each column: 0 for both if it is constant or missing."""
-    with warnings.catch_warnings(action="ignore"):  # about columns that are all NaN
-        mean = np.nan_to_num(np.nanmean(values, axis=0, dtype=np.float64))
-        std = np.nan_to_num(np.nanstd(values, axis=0, dtype=np.float64))
+    if np.isnan(values).any():
+        with warnings.catch_warnings(action="ignore"):  # about columns that are all NaN
+            mean = np.nan_to_num(np.nanmean(values, axis=0, dtype=np.float64))
+            std = np.nan_to_num(np.nanstd(values, axis=0, dtype=np.float64))
+    else:  # several times faster, which the live map needs
+        mean = values.mean(axis=0, dtype=np.float64)
+        residuals = values - mean
+        std = np.sqrt(np.einsum("nc,nc->c", residuals, residuals) / len(values))
     varies = std > 1e-6 * np.abs(mean)
     return mean, np.divide(1, std, out=np.zeros_like(std), where=varies)
 

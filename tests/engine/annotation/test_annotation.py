@@ -140,6 +140,10 @@ def test_each_problem_names_its_feature(cube, tmp_path):
         ("empty", last + 4),
     }
     assert expected <= found
+    fixes = {p["problem"]: p["fix"] for p in reversed(problems)}
+    assert (fixes["spelling"], fixes["thin class"]) == ("Make it 'salix'", "")
+    assert fixes["disputed"] == f"Make it '{fields['class'][0]}'"
+    assert all(" m apart" in p["message"] for p in problems if p["problem"] == "thin class")
     assert len(read_features(tmp_path / "p.gpkg")[0]) == len(problems)
 
 
@@ -159,6 +163,9 @@ def test_suggestions_are_new_spread_out_and_varied(name, request, tmp_path):
         shapely.union_all(shapes).convex_hull.area > 0.3 * shapely.union_all(drawn).convex_hull.area
     )
     assert len(set(found["class"])) >= 4
+    with rasterio.open(scene.image) as image:
+        assert shapely.box(*image.bounds).exterior.distance(shapes).min() > image.res[0]
+    assert np.mean([len(set(true_classes(scene, shape))) == 1 for shape in shapes]) > 0.7
     # The places are chosen for being torn between two classes, so either may be the true one.
     proposed = zip(shapes, found["class"], found["notes"], strict=True)
     assert np.mean([bool({a, b[3:]} & set(true_classes(scene, s))) for s, a, b in proposed]) > 0.7

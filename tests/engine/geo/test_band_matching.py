@@ -39,7 +39,7 @@ def camera(path, order, names=None, nm=None, values=REFLECTANCE, **profile):
 def as_the_model_reads(first, second, **overrides):
     """The training image's values, and those of the second image once it is matched."""
     with open_stack(first) as stack:
-        sensor, learnt = stack.describe(), stack.read(stack.grid.box).pixels
+        sensor, learnt = stack.sensor, stack.read(stack.grid.box).pixels
     overrides = Overrides(**overrides)
     prepare = partial(conform, trained=sensor, overrides=overrides)
     with open_stack(second, (), overrides, prepare) as stack:

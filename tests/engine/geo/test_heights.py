@@ -47,7 +47,7 @@ def heights(path, trained_on=None, **overrides):
     overrides, prepare = Overrides(**overrides), lambda stack: None
     if trained_on:
         with open_stack(None, [trained_on]) as stack:
-            prepare = partial(conform, trained=stack.describe(), overrides=overrides)
+            prepare = partial(conform, trained=stack.sensor, overrides=overrides)
     with open_stack(None, [path], overrides, prepare) as stack:
         patch = stack.read(stack.grid.box)
     return np.where(patch.valid, patch.pixels[0], np.nan)
@@ -174,7 +174,7 @@ def test_a_model_of_format_1_refuses_feet_and_rising_ground(tmp_path):
 )  # fmt: skip
 def test_real_layers(name, is_surface):
     with open_stack(None, [DATA / name]) as stack:
-        assert stack.describe().lidar_relative == (is_surface,)
+        assert stack.sensor.lidar_relative == (is_surface,)
     if not is_surface:
         assert np.nanmax(heights(DATA / name, DATA / "neon/chm.tif")) == read(DATA / name).max()
 

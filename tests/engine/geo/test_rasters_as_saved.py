@@ -95,7 +95,7 @@ def test_a_pixel_with_one_band_at_nodata_is_valid(draw, pixels):
 def test_near_infrared_that_gdal_calls_alpha_is_kept(pixels, tmp_path):
     with open_stack(write_raster(tmp_path / "rgbn.tif", np.vstack([pixels, pixels[:1]]))) as stack:
         assert stack.main.dataset.colorinterp[3] is ColorInterp.alpha
-        assert stack.describe().bands == 4
+        assert stack.sensor.bands == 4
 
 
 def test_a_vrt_of_many_files(heath, rgb_model, pixels, clean, tmp_path):

@@ -106,7 +106,7 @@ def test_a_header_offset_counts_towards_a_whole_file(tmp_path):
 def test_wavelength_units(unit, values, expected, tmp_path):
     header = write_envi(tmp_path / "a.img", SMALL_CUBE, "bsq", values, f"wavelength units = {unit}")
     with open_stack(header) as stack:
-        assert stack.describe().wavelengths == pytest.approx(expected, abs=0.01)
+        assert stack.sensor.wavelengths == pytest.approx(expected, abs=0.01)
 
 
 @pytest.mark.parametrize(
@@ -128,8 +128,8 @@ def test_a_cube_keeps_its_header_when_qgis_changes_its_crs(tmp_path):
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
     with open_stack(link) as stack, open_stack(header) as plain:
         assert np.allclose(stack.read(stack.grid.box).pixels, SMALL_CUBE / 100)
-        assert stack.describe() == plain.describe()
-        assert (stack.describe().bad_bands, stack.flight_date) == ((0,), "2026-06-30")
+        assert stack.sensor == plain.sensor
+        assert (stack.sensor.bad_bands, stack.flight_date) == ((0,), "2026-06-30")
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
     data.write_bytes(data.read_bytes()[:-100])
     with pytest.raises(CallunaError, match="cut off"), open_stack(link):
@@ -216,7 +216,7 @@ def test_real_envi_cubes_equal_their_raw_bytes(pattern, shape, order, first_nm):
     header = next((DATA / "formats").glob(f"{pattern}.hdr"))
     raw = np.fromfile(header.with_suffix(""), "<f4").reshape(shape).transpose(order)
     with open_stack(header) as stack:
-        patch, sensor = stack.read(stack.grid.box), stack.describe()
+        patch, sensor = stack.read(stack.grid.box), stack.sensor
     assert np.array_equal(patch.valid, (raw != -9999).any(axis=0) & raw.any(axis=0))
     assert np.array_equal(patch.pixels[:, patch.valid], raw[:, patch.valid])
     assert sensor.wavelengths[0] == first_nm

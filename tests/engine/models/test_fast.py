@@ -34,11 +34,11 @@ def single_precision():
         yield
 
 
-def marked(patch, rng, count=40):
+def marked(patch, rng, count=40, turn=0):
     rows, columns = rng.integers(len(patch.valid), size=(2, count))
     classes = np.full(count, patch.label)
     places = np.column_stack([classes, rows, columns])
-    return MarkedPatch(patch, rows, columns, classes, classes, places)
+    return MarkedPatch(patch, rows, columns, classes, classes, places, np.arange(count) % 2 * turn)
 
 
 def fitted(sensor, widths):
@@ -48,7 +48,7 @@ def fitted(sensor, widths):
     patches = [made_up_patch(sensor, 96, k, rng) for k in range(len(widths))]
     pixels = np.hstack([patch.pixels[:, :16].reshape(sensor.channels, -1) for patch in patches]).T
     trainer.predictor.preprocessor.fit(pixels, np.arange(len(pixels)) // 8)
-    samples = Samples.join([trainer.sample(marked(patch, rng), 3) for patch in patches])
+    samples = trainer.sample(marked(patch, rng, turn=3) for patch in patches)
     trainer.fit(samples, samples, 1e4, rng)
     return trainer, samples
 
@@ -93,7 +93,7 @@ def test_the_classifiers_learn_from_the_features_that_the_map_gives_them(sensor,
     marks = marked(patch, rng)
     network = predictor.network
     mapped = predictor.predict(predictor.preprocessor.encode([patch])).logits[0]
-    at_places = network.classify_places(trainer.sample(marks).features) + network.log_shares
+    at_places = network.classify_places(trainer.sample([marks]).features) + network.log_shares
     # Interpolating in two steps differs a little from doing it in one.
     assert_close(at_places, mapped[:, marks.rows, marks.columns].T, atol=0.3, rtol=0)
 
@@ -250,7 +250,8 @@ def test_validation_widens_the_context_of_small_labels_in_wide_stands():
         labels = np.full(16, label)
         places = np.column_stack([labels, rows, columns])
         patch = Patch(pixels, np.ones((128, 128), bool))
-        parts.append(trainer.sample(MarkedPatch(patch, rows, columns, labels % 2, labels, places)))
+        marks = MarkedPatch(patch, rows, columns, labels % 2, labels, places, np.zeros(16, int))
+        parts.append(trainer.sample([marks]))
     trainer.fit(Samples.join(parts), None, 30 * 64, rng)
     assert trainer.predictor.config.common_contexts == 0
     assert all(context.judged.all() for context in trainer.predictor.network.contexts[:2])

@@ -15,14 +15,7 @@ PARTS.show_panel()
 PANEL, FORM = PARTS.panel, PARTS.panel.form
 SITE = WORK / "site"
 HOME = SITE / "labels_calluna"
-
-
-def run_briefly(name, values, then, run=PANEL.jobs.run):
-    """The panel has no setting for epochs, and two are enough for these stands."""
-    run(name, values | ({"EPOCHS": 2} if name == "train" else {}), then)
-
-
-PANEL.jobs.run = run_briefly
+FORM.live.setChecked(False)
 
 
 def flight(year):
@@ -45,24 +38,29 @@ def warnings():
     return [item.text() for item in BAR.items() if item.title() == "Calluna"]
 
 
-def press(button):
-    """Returns the new layer, and the new files."""
-    layers_before, files_before = set(PROJECT.mapLayers()), saved_files()
-    QTest.mouseClick(button, Qt.MouseButton.LeftButton)
+def press_map_site():
+    QTest.qWait(300)
+    QTest.mouseClick(FORM.map_site, Qt.MouseButton.LeftButton)
+    wait_until(lambda: PANEL.jobs.busy or "Not done" in FORM.status.text())
     wait_until(lambda: not PANEL.jobs.busy)
-    assert "Not done" not in FORM.status.text(), FORM.status.text()
-    files = saved_files()
-    assert not [path for path, content in files_before.items() if files.get(path) != content]
-    (layer,) = (layer for id, layer in PROJECT.mapLayers().items() if id not in layers_before)
-    return layer, sorted(files.keys() - files_before.keys())
 
 
 def map_site(home):
-    layer, files = press(FORM.map_site)
+    """Returns the map's layer."""
+    layers_before, files_before = set(PROJECT.mapLayers()), saved_files()
+    press_map_site()
+    assert "Not done" not in FORM.status.text(), FORM.status.text()
+    files = saved_files()
+    assert not [path for path, content in files_before.items() if files.get(path) != content]
+    new = [one for id, one in PROJECT.mapLayers().items() if id not in layers_before]
+    (layer,) = (one for one in new if one in PROJECT.layerTreeRoot().checkedLayers())
     folder = Path(layer.source()).parent
     assert folder.parent == home
-    assert files == [folder / name for name in ("map.tif", "model.calluna", "model.report.html")]
-    assert PANEL.mapper.report == files[2]
+    rasters = [folder / f"{name}.tif" for name in ("confidence", "map", "unfamiliar")]
+    assert sorted(Path(one.source()) for one in new) == rasters
+    model, report = folder / "model.calluna", folder / "model.report.html"
+    assert files.keys() - files_before.keys() == {*rasters, model, report}
+    assert PANEL.trainer.latest.report == report
     assert PROJECT.mapLayersByName(layer.name()) == [layer]
     return layer
 
@@ -87,18 +85,17 @@ def check_the_engines_warnings_stay_in_the_message_bar():
     assert item.duration() == 0
 
 
-def check_a_view_of_the_next_flight_saves_nothing():
+def check_the_next_flight_has_neither_the_report_nor_the_warnings_of_the_last():
     FORM.labels.setLayer(label_layer("habitats"))  # of the same GeoPackage
-    image = flight("2026")
-    FORM.image.setLayer(image)
-    utils.iface.mapCanvas().setExtent(image.extent())
-    layer, files = press(FORM.map_view)
-    assert (layer.name(), files) == ("Calluna: 2026 odm_orthophoto (this view)", [])
+    FORM.image.setLayer(flight("2026"))
+    assert not FORM.report.isEnabled()
+    layer = map_site(HOME)
     assert not [text for text in warnings() if "lie outside" in text]
+    PROJECT.removeMapLayer(layer.id())
 
 
 def check_a_flight_saved_over_the_image_gets_a_model_of_its_own():
-    # The stands have swapped colours, so the view's model would swap their classes.
+    # The stands have swapped colours, so the last model would swap their classes.
     shutil.copy(GIVEN["mirrored"], FORM.image.currentLayer().source())
     layer = map_site(HOME)
     assert layer.name().startswith("Calluna: 2026 odm_orthophoto (mapped 20")
@@ -106,7 +103,9 @@ def check_a_flight_saved_over_the_image_gets_a_model_of_its_own():
 
 
 def check_a_map_from_labels_in_memory_is_saved_beside_the_image_and_not_covered():
-    (earlier,) = (one for one in PROJECT.mapLayers().values() if "Calluna: 2026" in one.name())
+    (earlier,) = (
+        one for one in PROJECT.mapLayers().values() if "2026 odm_orthophoto (mapped" in one.name()
+    )
     FORM.labels.setLayer(add(FORM.layer.materialize(core.QgsFeatureRequest())))
     layer = map_site(SITE / "2026" / "odm_orthophoto" / "odm_orthophoto_calluna")
     shown = PROJECT.layerTreeRoot().checkedLayers()
@@ -120,7 +119,7 @@ def check_a_map_lies_over_a_height_layer_that_covers_the_image():
     height = add(QgsRasterLayer(GIVEN["height"], "height"))
     FORM.image.setLayer(image)
     FORM.lidar.setLayer(height)
-    layer, _ = press(FORM.map_view)
+    layer = map_site(SITE / "2026" / "odm_orthophoto" / "odm_orthophoto_calluna")
     shown = PROJECT.layerTreeRoot().checkedLayers()
     assert shown.index(layer) < shown.index(height) < shown.index(image)
     FORM.lidar.setCurrentIndex(0)
@@ -133,8 +132,7 @@ def check_a_warning_is_shown_also_when_the_work_then_fails():
     labels.dataProvider().addFeatures([core.QgsFeature(labels.fields())])
     FORM.labels.setLayer(labels)
     before = sorted(SITE.rglob("*"))
-    QTest.mouseClick(FORM.map_site, Qt.MouseButton.LeftButton)
-    wait_until(lambda: not PANEL.jobs.busy)
+    press_map_site()
     assert FORM.status.text().startswith("Not done"), FORM.status.text()
     assert ["no shape or no class" in text for text in warnings()] == [True]
     assert sorted(SITE.rglob("*")) == before

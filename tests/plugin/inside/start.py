@@ -31,7 +31,10 @@ def run_checks():
                 except Exception:
                     raised.append(traceback.format_exc())
                 outcomes[name], raised[:] = "\n".join(raised), []
-                if outcomes[name] and given["module"] == "day":  # each step builds on the last
+                if outcomes[name] and given["module"] in (
+                    "day",
+                    "own_layers",
+                ):  # each step builds on the last
                     picture = Path(given["report"]).with_name("failure.png")
                     QApplication.primaryScreen().grabWindow(0).save(str(picture))
                     outcomes[name] += f"\nThe screen: {picture}"

@@ -4,8 +4,7 @@ import shutil
 from pathlib import Path
 
 from calluna.engine.tasks import TASKS
-from calluna.plugin.panel import mapper
-from calluna.plugin.panel.form import Form
+from calluna.plugin import choices
 from dialogs import PROJECT, categories, palette, press_run, run_dialog, train_then_classify
 from processing.gui.BatchAlgorithmDialog import BatchAlgorithmDialog
 from qgis import core, utils
@@ -129,16 +128,13 @@ def check_files_that_qgis_misreads_work_in_a_dialog():
         assert categories(run_dialog("importlabels", values).layers["Labels"]) == NAMES
 
 
-def check_the_panel_takes_no_result_for_an_input_and_uncovers_its_map():
+def check_no_result_is_taken_for_an_input():
     PROJECT.removeAllMapLayers()
     image, labels = QgsRasterLayer(GIVEN["image"], "z"), QgsVectorLayer(GIVEN["labels"], "z")
     add(image), add(labels)
-    drawn = run_dialog("classify", CLASSIFY).layers["Map"]
+    run_dialog("classify", CLASSIFY)
     run_dialog("cover", {**MAP, "UNITS": GIVEN["labels"]})
-    form = Form()
-    assert (form.image.currentLayer(), form.layer) == (image, labels)
-    mapper._add_above(QgsRasterLayer(GIVEN["map"], "new"), image.id())
-    assert drawn not in PROJECT.layerTreeRoot().checkedLayers()
+    assert choices.in_project() == (image, None, labels)
 
 
 def check_nothing_opens_unticked():

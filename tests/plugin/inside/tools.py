@@ -65,14 +65,16 @@ def refused(cause):
     assert "Traceback" not in message, message
 
 
-def engine_processes():
+def engine_processes(module=""):
     """Those that were started from the installed plugin's folder."""
     import calluna
 
     found = []
     for process in Path("/proc").glob("[0-9]*"):
         try:
-            if (process / "cwd").resolve() == Path(calluna.__file__).parent.resolve():
+            if (process / "cwd").resolve() == Path(
+                calluna.__file__
+            ).parent.resolve() and module in (process / "cmdline").read_text():
                 found.append(process.name)
         except OSError:
             continue

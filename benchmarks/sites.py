@@ -1,0 +1,34 @@
+"""A densely labelled site, with the truth that stands in for a person who labels it."""
+
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+
+import click
+import rasterio
+
+from .measure import measure
+
+PATH = click.Path(exists=True, resolve_path=True, path_type=Path)
+
+
+class Site:
+    """Its folder has truth.tif, image.tif or ortho.tif, and perhaps height.tif."""
+
+    def __init__(self, folder: Path, tool: Path) -> None:
+        self.folder, self.tool = folder, tool
+        self.image = next(p for p in (folder / "image.tif", folder / "ortho.tif") if p.exists())
+        self.lidar = list(folder.glob("height.tif"))
+        with rasterio.open(folder / "truth.tif") as truth:
+            self.truth, self.transform = truth.read(1), truth.transform
+            self.names: list[str] = truth.tags()["CLASSES"].split(",")
+
+    def draw(self, out: Path, per_class: int, seed: int) -> Path:
+        out.parent.mkdir(parents=True, exist_ok=True)
+        options = ["--per-class", per_class, "--seed", seed]
+        measure(sys.executable, self.tool, "draw", self.folder, out, *options)
+        return out
+
+    def score(self, labels: Path, mapped: Path) -> dict[str, float]:
+        return measure(sys.executable, self.tool, "score", self.folder, labels, mapped).result

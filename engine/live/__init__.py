@@ -1,0 +1,1 @@
+"""The engine behind the panel, which stays running and follows the labels."""

@@ -1,0 +1,114 @@
+"""The image, height and labels that the user works with: the panel's, or else a fair guess."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from qgis.core import (
+    Qgis,
+    QgsApplication,
+    QgsCategorizedSymbolRenderer,
+    QgsMapLayer,
+    QgsPalettedRasterRenderer,
+    QgsProcessingParameterDefinition,
+    QgsProject,
+    QgsRasterLayer,
+    QgsVectorLayer,
+)
+from qgis.PyQt.QtCore import QThread
+
+from .loading import MADE_BY
+
+SCOPE = "Calluna"  # of the entries in a project's file
+CLASS_FIELD = "class"
+_SCORES = ("confidence", "unfamiliarity")  # the bands' descriptions
+_LABELLING_TASKS = ("", "annotate", "import-labels", "outline")
+
+
+class Choices(NamedTuple):
+    image: Any = None
+    lidar: Any = None
+    labels: Any = None
+
+    def store(self) -> None:
+        for role, layer in self._asdict().items():
+            QgsProject.instance().writeEntry(SCOPE, role, "" if layer is None else layer.id())
+
+
+def class_field(layer: QgsVectorLayer) -> str | None:
+    """The field `class`, or else the one that the layer is coloured by."""
+    fields = layer.fields()
+    names, renderer = [CLASS_FIELD], layer.renderer()
+    if isinstance(renderer, QgsCategorizedSymbolRenderer):
+        names.append(renderer.classAttribute())
+    return next(
+        (fields.at(fields.lookupField(n)).name() for n in names if fields.lookupField(n) >= 0), None
+    )
+
+
+def is_map(layer: QgsMapLayer) -> bool:
+    """A raster of classes, or of a map's scores."""
+    if not isinstance(layer, QgsRasterLayer) or not layer.isValid():
+        return False
+    return bool(
+        layer.customProperty(MADE_BY) == "classify"
+        or isinstance(layer.renderer(), QgsPalettedRasterRenderer)
+        or layer.dataProvider().bandDescription(1) in _SCORES
+    )
+
+
+def _is_image(layer: QgsMapLayer) -> bool:
+    return (
+        isinstance(layer, QgsRasterLayer) and layer.providerType() == "gdal" and not is_map(layer)
+    )
+
+
+def _is_labels(layer: QgsMapLayer) -> bool:
+    return (
+        isinstance(layer, QgsVectorLayer)
+        and layer.isSpatial()
+        and class_field(layer) is not None
+        and layer.customProperty(MADE_BY, "") in _LABELLING_TASKS
+    )
+
+
+def in_project() -> Choices:
+    """Those that it was saved with. Any other is the topmost layer that suits."""
+    project = QgsProject.instance()
+    image, lidar, labels = (
+        project.mapLayer(project.readEntry(SCOPE, role)[0]) for role in Choices._fields
+    )
+    shown = (node.layer() for node in project.layerTreeRoot().findLayers())
+    layers = [
+        layer for layer in (*shown, *project.mapLayers().values()) if layer and layer.isValid()
+    ]
+    if image is None:
+        image = min(filter(_is_image, layers), key=lambda one: one.bandCount() == 1, default=None)
+    if labels is None:
+        labels = min(filter(_is_labels, layers), key=_unlike_labels, default=None)
+    return Choices(image, lidar, labels)
+
+
+def _unlike_labels(layer: QgsVectorLayer) -> tuple[bool, bool]:
+    is_polygons = layer.geometryType() == Qgis.GeometryType.Polygon
+    return not is_polygons, layer.fields().lookupField(CLASS_FIELD) < 0
+
+
+# The panel takes this over while it exists.
+current: Callable[[], Choices] = in_project
+
+
+def offer(definitions: dict[str, QgsProcessingParameterDefinition]) -> None:
+    """Fill in a task's dialog. A script must still name its layers."""
+    application = QgsApplication.instance()
+    if "IMAGE" not in definitions or QThread.currentThread() != application.thread():
+        return
+    image, lidar, labels = current()
+    values = {"IMAGE": image and image.id(), "LIDAR": lidar and [lidar.id()]}
+    # Import labels and Outline take other features than those being worked on.
+    if labels is not None and not {"RENAME", "POINTS"} & set(definitions):
+        values |= {"LABELS": labels.id(), "CLASS_FIELD": class_field(labels)}
+    for key, value in values.items():
+        if value and key in definitions:
+            definitions[key].setGuiDefaultValueOverride(value)

@@ -1,0 +1,233 @@
+"""A label layer's classes, which are the categories of its style.
+
+Each edit is one step on the layer's undo stack, together with the labels that it changes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+from qgis.core import (
+    QgsCategorizedSymbolRenderer,
+    QgsEditorWidgetSetup,
+    QgsFeature,
+    QgsFeatureRequest,
+    QgsFillSymbol,
+    QgsProcessingException,
+    QgsProject,
+    QgsRendererCategory,
+    QgsSingleSymbolRenderer,
+    QgsVectorLayer,
+)
+from qgis.PyQt import QtGui, QtWidgets, sip
+from qgis.PyQt.QtGui import QColor
+
+from ...engine.geo.colours import distinct_colour, usual_colour
+from ...engine.geo.heath import HEATH, Entry
+from ...engine.tasks.limits import MAX_CLASSES
+from ..choices import class_field
+from ..handover import file_of
+from ..styles import is_class, legend_of
+from .editing import class_value, edit_step, folded, text_of
+
+KEYS = "1234567890"
+_FILL_ALPHA = 130  # as in the layers that the engine makes
+_EARLIER_STYLE = "Before Calluna"
+Categories = list[QgsRendererCategory]
+# Qt 6 moved it.
+_UndoCommand = getattr(QtGui, "QUndoCommand", None) or QtWidgets.QUndoCommand
+
+
+def colour_by(layer: QgsVectorLayer, field: str, names: Iterable[str]) -> None:
+    """See that the layer is drawn by this field, with a colour for each of these classes."""
+    renderer = layer.renderer()
+    is_by_class = isinstance(renderer, QgsCategorizedSymbolRenderer) and (
+        layer.fields().lookupField(renderer.classAttribute()) == layer.fields().lookupField(field)
+    )
+    categories = renderer.categories() if is_by_class else [_category("", "none or other", "white")]
+    known = {folded(text_of(category.value())) for category in categories}
+    new = sorted(name for name in names if folded(name) not in known)
+    if is_by_class and not new:
+        return
+    if len(known) + len(new) > MAX_CLASSES + 1:
+        raise QgsProcessingException(
+            f"The field '{field}' has over {MAX_CLASSES} values. Check that it is not an id or a "
+            "measurement."
+        )
+    if not is_by_class:
+        if not isinstance(renderer, QgsSingleSymbolRenderer):
+            layer.styleManager().addStyleFromLayer(_EARLIER_STYLE)
+        layer.setRenderer(QgsCategorizedSymbolRenderer(field, []))
+    taken, colours = _colours(categories), {}
+    # Names that suggest a colour go first, so that the others keep clear of those.
+    for name in sorted(new, key=lambda name: usual_colour(name) is None):
+        colours[name] = distinct_colour(name, [*taken, *colours.values()])
+    for name in new:
+        _append(categories, name, colours[name])
+    _show(layer, categories)
+
+
+def add(layer: QgsVectorLayer, name: str, in_use: Iterable[str]) -> None:
+    """Past the last key, it takes that of a heath class without labels, which moves to the end."""
+    class_value(layer, name)
+    with _editing(layer, f"Add the class {name}") as categories:
+        if _find(categories, name) is not None:
+            raise QgsProcessingException(f"There is a class '{name}' already.")
+        if len(categories) > MAX_CLASSES:
+            raise QgsProcessingException(f"The limit is {MAX_CLASSES} classes. Merge some.")
+        last = _append(categories, name, distinct_colour(name, _colours(categories)))
+        unused = {entry.name for entry in HEATH} - set(map(folded, in_use))
+        spare = [at for at, one in enumerate(categories[: len(KEYS)]) if one.value() in unused]
+        if last >= len(KEYS) and spare:
+            categories[last], categories[spare[-1]] = categories[spare[-1]], categories[last]
+
+
+def rename(layer: QgsVectorLayer, old: str, new: str) -> None:
+    """To the name of another class, this merges the two."""
+    value = class_value(layer, new)
+    with _editing(layer, f"Change the class {old} to {new}") as categories:
+        own, other = _position(categories, old), _find(categories, new)
+        if other is None or other == own:
+            categories[own].setValue(new)
+            categories[own].setLabel(new)
+        else:
+            value = class_value(layer, text_of(categories[other].value()))
+            del categories[own]
+        field = layer.fields().lookupField(class_field(layer))
+        for id in _labels_of(layer, old):
+            layer.changeAttributeValue(id, field, value)
+
+
+def recolour(layer: QgsVectorLayer, name: str, colour: QColor) -> None:
+    with _editing(layer, f"Recolour the class {name}") as categories:
+        category = categories[_position(categories, name)]
+        symbol = category.symbol().clone()
+        symbol.setColor(QColor(*colour.getRgb()[:3], symbol.color().alpha()))
+        category.setSymbol(symbol)
+
+
+def move(layer: QgsVectorLayer, name: str, position: int) -> None:
+    with _editing(layer, f"Move the class {name}") as categories:
+        categories.insert(position, categories.pop(_position(categories, name)))
+
+
+def delete(layer: QgsVectorLayer, name: str) -> None:
+    with _editing(layer, f"Delete the class {name}") as categories:
+        del categories[_position(categories, name)]
+        layer.deleteFeatures(_labels_of(layer, name))
+
+
+def store(layer: QgsVectorLayer) -> None:
+    """Write the classes into the file, if it is one of Calluna's label layers."""
+    file = file_of(layer)
+    if not (file and layer.source().endswith((".gpkg", "=labels"))):
+        return
+    table = QgsVectorLayer(f"{file}|layername=legend")
+    if not table.isValid() or not set(Entry._fields) <= set(table.fields().names()):
+        return
+    stored = [Entry(*(text_of(row[key]) for key in Entry._fields)) for row in table.getFeatures()]
+    by_name = {entry.name: entry for entry in (*HEATH, *stored)}
+    shown = [
+        by_name.get(entry.name, Entry(entry.name))._replace(colour=entry.colour)
+        for entry in legend_of(layer)
+    ]
+    if shown == stored:
+        return
+    table.startEditing()
+    table.deleteFeatures(table.allFeatureIds())
+    for entry in shown:
+        row = QgsFeature(table.fields())
+        for key, value in entry._asdict().items():
+            row[key] = value
+        table.addFeature(row)
+    failure = "" if table.commitChanges() else " ".join(table.commitErrors())
+    if failure := failure or layer.saveStyleToDatabase("Calluna", "", True, ""):
+        raise QgsProcessingException(f"The classes could not be saved in {file}. {failure}")
+
+
+class _Restyle(_UndoCommand):  # type: ignore[misc, valid-type]
+    def __init__(self, layer: QgsVectorLayer, after: Categories) -> None:
+        super().__init__()
+        self.layer_id, self.before, self.after = layer.id(), layer.renderer().categories(), after
+
+    def redo(self) -> None:
+        self._apply(self.after)
+
+    def undo(self) -> None:
+        self._apply(self.before)
+
+    def _apply(self, categories: Categories) -> None:
+        layer = QgsProject.instance().mapLayer(self.layer_id)
+        if layer is not None and isinstance(layer.renderer(), QgsCategorizedSymbolRenderer):
+            _show(layer, categories)
+
+
+# QGIS owns each command, but only this keeps its Python half alive.
+_on_stacks: list[_Restyle] = []
+
+
+@contextmanager
+def _editing(layer: QgsVectorLayer, title: str) -> Iterator[Categories]:
+    """Gives the categories to change, with those that are no class last."""
+    colour_by(layer, class_field(layer) or "", [])
+    categories = sorted(layer.renderer().categories(), key=lambda one: not is_class(one.value()))
+    with edit_step(layer, title):
+        yield categories
+        _on_stacks[:] = [command for command in _on_stacks if not sip.isdeleted(command)]
+        _on_stacks.append(_Restyle(layer, categories))
+        layer.undoStack().push(_on_stacks[-1])
+
+
+def _show(layer: QgsVectorLayer, categories: Categories) -> None:
+    renderer = layer.renderer().clone()
+    renderer.deleteAllCategories()
+    for category in categories:
+        renderer.addCategory(category)
+    layer.setRenderer(renderer)
+    field = layer.fields().lookupField(renderer.classAttribute())
+    if layer.editorWidgetSetup(field).type() == "ValueMap":
+        choices = [{entry.common: entry.name} for entry in legend_of(layer)]
+        layer.setEditorWidgetSetup(field, QgsEditorWidgetSetup("ValueMap", {"map": choices}))
+    layer.triggerRepaint()
+
+
+def _category(name: str, label: str, colour: str) -> QgsRendererCategory:
+    symbol = QgsFillSymbol.createSimple({"outline_color": "white", "outline_width": "0.4"})
+    symbol.setColor(QColor(*QColor(colour).getRgb()[:3], _FILL_ALPHA))
+    return QgsRendererCategory(name, symbol, label)
+
+
+def _colours(categories: Categories) -> list[str]:
+    return [one.symbol().color().name() for one in categories if is_class(one.value())]
+
+
+def _append(categories: Categories, name: str, colour: str) -> int:
+    """After the last class. Gives its position."""
+    classes = [at for at, category in enumerate(categories) if is_class(category.value())]
+    position = classes[-1] + 1 if classes else 0
+    categories.insert(position, _category(name, name, colour))
+    return position
+
+
+def _position(categories: Categories, name: str) -> int:
+    if (position := _find(categories, name)) is None:
+        raise QgsProcessingException(f"There is no class '{name}' any more.")
+    return position
+
+
+def _find(categories: Categories, name: str) -> int | None:
+    names = [folded(text_of(category.value())) for category in categories]
+    return names.index(folded(name)) if folded(name) in names else None
+
+
+def _labels_of(layer: QgsVectorLayer, name: str) -> list[int]:
+    if layer.subsetString():
+        raise QgsProcessingException(
+            f"The layer '{layer.name()}' is filtered, so some labels of '{name}' may be out of "
+            "reach. Clear its filter first."
+        )
+    field = class_field(layer)
+    request = QgsFeatureRequest().setSubsetOfAttributes([field], layer.fields())
+    features = layer.getFeatures(request)
+    return [one.id() for one in features if folded(text_of(one[field])) == folded(name)]
