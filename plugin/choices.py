@@ -18,10 +18,10 @@ from qgis.core import (
 )
 from qgis.PyQt.QtCore import QThread
 
+from ..engine.tasks.names import CLASS_FIELD
 from .loading import MADE_BY
 
 SCOPE = "Calluna"  # of the entries in a project's file
-CLASS_FIELD = "class"
 _SCORES = ("confidence", "unfamiliarity")  # the bands' descriptions
 _LABELLING_TASKS = ("", "annotate", "import-labels", "outline")
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import tempfile
 from pathlib import Path
+from typing import Any
 
 from qgis.core import (
     Qgis,
@@ -114,6 +115,10 @@ class Handover:
         link = self._new_path(layer.name(), ".gdal")
         link.write_text(name, encoding="utf-8")
         return link
+
+    def imagery(self, image: QgsRasterLayer, lidar: QgsRasterLayer | None) -> dict[str, Any]:
+        """As a task's options."""
+        return {"image": self.raster(image), "lidar": (self.raster(lidar),) if lidar else ()}
 
     def features(self, source: QgsProcessingFeatureSource, legend: list[Entry]) -> Path:
         path = self._new_path(source.sourceName(), ".gpkg")

@@ -11,6 +11,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from qgis.core import QgsProcessingException
 
@@ -33,6 +34,10 @@ class Child:
         windows_flags = getattr(subprocess, "CREATE_NO_WINDOW", 0)
         if background:
             windows_flags |= getattr(subprocess, "BELOW_NORMAL_PRIORITY_CLASS", 0)
+        grouping: dict[str, Any] = {"start_new_session": True}
+        if background and sys.platform != "win32" and sys.version_info >= (3, 11):
+            # Inside QGIS's session, the system ends a paused group if QGIS crashes.
+            grouping = {"process_group": 0}
         try:
             self.process = subprocess.Popen(  # nosec B603
                 [str(part) for part in command],
@@ -43,7 +48,7 @@ class Child:
                 errors="replace",
                 env=environment,
                 cwd=folder,
-                start_new_session=True,
+                **grouping,
                 creationflags=windows_flags,
             )
         except OSError as error:

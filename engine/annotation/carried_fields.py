@@ -6,8 +6,8 @@ import re
 
 import numpy as np
 
-from ..geo.labels.files import SUGGESTED
 from ..geo.vectors.features import Features
+from ..tasks.names import SUGGESTED
 
 
 def carried_fields(source: Features, kept: np.ndarray, origin: str) -> dict[str, np.ndarray]:

@@ -16,12 +16,13 @@ from ..errors import CallunaError
 from ..geo.colours import default_colour
 from ..geo.grid import reproject
 from ..geo.heath import HEATH, Entry
-from ..geo.legend import class_name, make_legend
+from ..geo.legend import make_legend
 from ..geo.vectors.features import own_legend, read_legend, write_layer, writing
 from ..geo.vectors.styles import Style, add_table
 from ..io.outputs import exclusive, not_written, staging
-from ..io.tables import fold, read_table
+from ..io.tables import read_table
 from ..tasks.limits import MAX_CLASSES
+from ..tasks.names import class_name, fold
 
 LAYER = "labels"
 TEXT_FIELDS = ("class", "observer", "notes", "origin")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -15,7 +14,7 @@ from ..geo.labels.files import Drawn, to_pixel_areas
 from ..geo.labels.shapes import only_areas
 from ..geo.patch import window_at
 from ..geo.sensor import FEW_BANDS
-from ..io.tables import fold
+from ..tasks.names import fold
 from .growing import Colours
 from .surroundings import Surroundings
 
@@ -62,7 +61,7 @@ class Outliner:
             usable = drawn.usable
             shapes, origins = to_pixel_areas(drawn.shapes[usable], drawn.crs, stack.grid)
             self.keep_off(shapes, drawn.names[usable][origins].tolist())
-        self._look = lru_cache(_KEPT_CLICKS)(self._surroundings)
+        self._seen: dict[tuple[shapely.Point, str], Surroundings] = {}
 
     def keep_off(self, shapes: np.ndarray, names: Sequence[str]) -> None:
         """No later outline of another class will cover these."""
@@ -75,7 +74,9 @@ class Outliner:
         """None if no adding click lies on data that is free of other classes' labels."""
         points = shapely.multipoints([click.point for click in clicks])
         near = shapely.dwithin(self._shapes, points, 2 * self.reach)
-        taken = shapely.union_all(self._shapes[near & (self._names != fold(name))])
+        # A point without a class may yet turn out to be of any.
+        is_other = (self._names != fold(name)) & (self._names != "") & bool(name)
+        taken = shapely.union_all(self._shapes[near & is_other])
         shape: shapely.Geometry = shapely.Polygon()
         added: list[shapely.Point] = []
         for point, adds in clicks:
@@ -93,6 +94,12 @@ class Outliner:
             return None
         held = {int(shapely.distance(parts, point).argmin()) for point in added}
         return shapely.union_all(parts[sorted(held)])
+
+    def _look(self, point: shapely.Point, name: str) -> Surroundings:
+        """A preview asks for the same clicks again and again."""
+        around = self._seen.pop((point, name), None) or self._surroundings(point, name)
+        self._seen = dict([*self._seen.items(), ((point, name), around)][-_KEPT_CLICKS:])
+        return around
 
     def _has_data(self, point: shapely.Point) -> bool:
         if not self.stack.grid.box.polygon.contains(point):

@@ -17,8 +17,8 @@ from ..errors import CallunaError
 from ..geo.grid import reproject
 from ..geo.imagery.stack import Stack
 from ..geo.labels.files import Drawn, place, to_pixel_areas
-from ..io.tables import fold
 from ..runtime import progress
+from ..tasks.names import fold
 from ..training.incremental import IncrementalLearner, new_trainer, windows_of
 from .disputes import disputed
 

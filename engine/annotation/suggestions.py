@@ -42,9 +42,9 @@ def suggest(
     """The most useful first. `mask` is in pixels."""
     found = find_candidates(learnt, tiles, mask, rng)
     if found is None:
+        remedy = "" if mask is None else " Widen the mask."
         raise CallunaError(
-            f"No unlabelled ground was found on {learnt.source.stack.main.path}. Widen the mask, "
-            "if any."
+            f"No unlabelled ground was found on {learnt.source.stack.main.path}.{remedy}"
         )
     enough = max(round(_PUREST_SHARE * len(found.squares)), _LEAST_CHOICE * count)
     found = found.select(np.lexsort((_mixedness(found), found.is_at_edge))[:enough])

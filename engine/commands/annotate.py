@@ -6,10 +6,10 @@ from ..annotation.layer import read_legend_table, save_labels
 from ..errors import CallunaError, listing
 from ..geo.datasets import read_grid
 from ..geo.heath import HEATH, Entry
-from ..geo.legend import class_name
 from ..io.tables import split_names
 from ..tasks.declare import Result
 from ..tasks.labelling import Annotate
+from ..tasks.names import class_name
 
 
 def run(job: Annotate) -> Result:

@@ -15,13 +15,14 @@ from ..geo.maps.files import ClassMap
 from ..geo.vectors.features import read_features, require_replaceable, write_layer
 from ..geo.vectors.styles import Style
 from ..io.outputs import staging
-from ..io.tables import fold, write_table
+from ..io.tables import write_table
 from ..monitoring.zones import Companion, class_areas_in, open_map
 from ..reports.cover_chart import MEANING, cover_chart
 from ..reports.page import as_png
 from ..runtime import progress
 from ..tasks.declare import Result
 from ..tasks.monitoring import Cover
+from ..tasks.names import fold
 
 # Cell fractions are single precision. A smaller share of a unit is rounding, not unobserved ground.
 _ROUNDING_SHARE = 1e-6

@@ -13,14 +13,13 @@ from ..errors import CallunaError, listing
 from ..geo.areas import discs, nominal_metres
 from ..geo.datasets import read_grid
 from ..geo.grid import HALF_DIAGONAL, Grid
-from ..geo.labels.files import CLASS_FIELD
 from ..geo.labels.shapes import only_areas
-from ..geo.legend import class_name
 from ..geo.vectors.features import read_features
-from ..io.tables import fold, read_table
+from ..io.tables import read_table
 from ..runtime import progress
 from ..tasks.declare import Result
 from ..tasks.labelling import ImportLabels
+from ..tasks.names import CLASS_FIELD, class_name, fold
 
 
 def run(job: ImportLabels) -> Result:

@@ -13,14 +13,14 @@ from ..annotation.layer import LAYER, entries_of, save_labels
 from ..annotation.outline import Click, Outliner, reach_in_pixels
 from ..errors import CallunaError
 from ..geo.imagery.stack import Stack, open_stack
-from ..geo.labels.files import CLASS_FIELD, Drawn, read_drawn
+from ..geo.labels.files import Drawn, read_drawn
 from ..geo.labels.points import room_around
 from ..geo.labels.shapes import Labels
 from ..geo.vectors.features import own_legend, read_features
-from ..io.tables import fold
 from ..runtime import progress
 from ..tasks.declare import Result
 from ..tasks.labelling import Outline
+from ..tasks.names import CLASS_FIELD, fold
 
 _MOST_RESERVED_PIXELS = 4
 

@@ -12,10 +12,11 @@ import numpy as np
 from ..annotation.layer import write_labels
 from ..data.layers import layer_source
 from ..geo.imagery.stack import open_stack
-from ..geo.labels.files import SUGGESTED, read_drawn
+from ..geo.labels.files import read_drawn
 from ..geo.labels.rasters import copy_with_legend
 from ..io.outputs import staging
 from ..tasks.declare import INPUTS, OUTPUTS, Result
+from ..tasks.names import SUGGESTED
 from ..tasks.reading import Overrides
 from ..tasks.saved import JOB_FILE, JOB_FORMAT
 from ..tasks.training import SaveJob

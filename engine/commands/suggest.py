@@ -11,13 +11,14 @@ from ..annotation.suggestions import suggest
 from ..data.layers import LayerSubset, source_of_present_classes
 from ..errors import CallunaError
 from ..geo.imagery.stack import open_stack
-from ..geo.labels.files import SUGGESTED, place, read_drawn
+from ..geo.labels.files import place, read_drawn
 from ..geo.vectors.features import Features, require_replaceable
 from ..io.outputs import staging
 from ..mapping.region import choose_region
 from ..runtime import progress
 from ..tasks.declare import Result
 from ..tasks.labelling import Suggest
+from ..tasks.names import SUGGESTED
 from ..training.incremental import IncrementalLearner
 from ..training.tiles import Tiles
 

@@ -15,12 +15,13 @@ from ..geo.grid import Grid
 from ..geo.imagery.bands import bad_bands
 from ..geo.imagery.raster import Raster
 from ..geo.imagery.stack import open_stack
-from ..geo.labels.files import SUGGESTED, place, read_drawn
+from ..geo.labels.files import place, read_drawn
 from ..geo.labels.shapes import Labels
 from ..geo.patch import Patch, window_at
 from ..io.tables import write_table
 from ..runtime import progress
 from ..tasks.limits import MAX_CHIPS
+from ..tasks.names import SUGGESTED
 from ..tasks.preparing import Chips
 from . import sampling
 from .chip_files import INDEX

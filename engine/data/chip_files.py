@@ -13,12 +13,11 @@ import rasterio
 
 from ..errors import CallunaError
 from ..geo.imagery.raster import Raster
-from ..geo.labels.files import SUGGESTED
-from ..geo.legend import class_name
 from ..geo.patch import Patch
-from ..io.tables import NO_VALUE, Table, decode, fold, read_table
+from ..io.tables import NO_VALUE, Table, decode, read_table
 from ..runtime import progress
 from ..tasks.limits import MAX_CHIPS
+from ..tasks.names import SUGGESTED, class_name, fold
 
 INDEX = "index.csv"
 GRAPH_INDEX = "graphs.json"

@@ -11,10 +11,10 @@ import numpy as np
 from ..errors import CallunaError
 from ..geo.imagery.raster import Raster
 from ..geo.imagery.stack import Stack
-from ..geo.labels.files import SUGGESTED
 from ..geo.legend import make_legend
 from ..geo.patch import TURNS, UNKNOWN, Patch, random_view
 from ..runtime import progress
+from ..tasks.names import SUGGESTED
 from . import splits
 from .chip_files import ChipList, read_chip
 from .marking import adjacent_pairs

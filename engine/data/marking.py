@@ -22,9 +22,10 @@ _VALUES_PER_READING = 12_000_000
 _WIDEST_READING = 1024
 _WINDOWS_ACROSS_READING = 4
 _READERS = 2
-_SITE_PLACES, _SITE_PAIRS = 4000, 6000
+_SITE_PLACES, _SITE_PAIRS = 4000, (6000, 20_000)
 _MOST_SITE_SQUARES, _FEWEST_SITE_SQUARES, _SITE_VALUES = 250, 16, 60_000_000
 
+_PAIRS_PER_BAND = 50  # a cube's noise covariance needs them; chosen on folds of NEON
 _GOLDEN_RATIO = (1 + 5**0.5) / 2
 
 
@@ -95,6 +96,7 @@ def sample_site(
     affordable = _SITE_VALUES // (stack.channels * (side + windows.side) ** 2)
     down, across = stack.grid.box.in_cells(side).shape
     wanted = min(int(np.clip(affordable, _FEWEST_SITE_SQUARES, _MOST_SITE_SQUARES)), down * across)
+    pair_count = np.clip(_PAIRS_PER_BAND * stack.channels, *_SITE_PAIRS)
     pairs, places, seen = [], [], 0.0
     order = np.argsort((np.arange(down * across) * _GOLDEN_RATIO + rng.random()) % 1)
 
@@ -106,7 +108,7 @@ def sample_site(
     with closing(prefetch(read, order, _READERS)) as squares:
         for box, patch in squares:
             if share := float(patch.valid.mean()):
-                count = math.ceil(share * _SITE_PAIRS / wanted)
+                count = math.ceil(share * pair_count / wanted)
                 pairs.append(adjacent_pairs(patch.pixels, patch.valid, count, rng))
                 valid = np.argwhere(patch.valid) + box[:2]
                 places.append(rng.choice(valid, math.ceil(share * _SITE_PLACES / wanted)))

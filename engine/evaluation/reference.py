@@ -15,7 +15,7 @@ from ..geo.grid import Grid
 from ..geo.labels.footprint import ELSEWHERE_TAG, FOOTPRINT_TAG, footprint_shapes
 from ..geo.labels.shapes import Labels
 from ..geo.maps.files import ClassMap
-from ..io.tables import fold
+from ..tasks.names import fold
 
 # By judgement, a smaller share of training ground in the reference is not worth a warning.
 NOTABLE_SEEN_SHARE = 0.005

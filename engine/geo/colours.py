@@ -7,6 +7,7 @@ import math
 import re
 from collections.abc import Sequence
 
+from ..tasks.names import fold
 from .heath import HEATH
 
 # Steps of the golden angle keep any number of hues apart; the rest is by taste.
@@ -53,8 +54,7 @@ def usual_colour(name: str) -> str | None:
 
 
 def _of_the_heath(name: str) -> str | None:
-    folded = " ".join(name.split()).casefold()
-    named = (e for e in HEATH if folded in (e.name, e.latin.casefold(), e.common.casefold()))
+    named = (e for e in HEATH if fold(name) in map(fold, (e.name, e.latin, e.common)))
     return next((entry.colour for entry in named), None)
 
 

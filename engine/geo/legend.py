@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -10,8 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..errors import CallunaError
-from ..io.tables import fold, tidy
 from ..tasks.limits import MAX_CLASS_CODE, MAX_CLASSES
+from ..tasks.names import fold
 from .colours import default_colour
 from .heath import Entry
 
@@ -50,15 +49,6 @@ class Legend:
             if fold(name) in key:
                 return key.index(fold(name))
         return None
-
-
-def class_name(value: object) -> str:
-    """A field's value as a class name, empty where there is none. 3.0 and '3' are one class."""
-    if value is None or (isinstance(value, float) and math.isnan(value)):
-        return ""
-    text = tidy(str(value))
-    whole = re.fullmatch(r"(-?(?:0|[1-9]\d*))(?:[.,]0+)?", text)
-    return whole[1] if whole else text
 
 
 def make_legend(

@@ -6,7 +6,6 @@ import csv
 import io
 import math
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -16,21 +15,12 @@ from charset_normalizer import CharsetMatch, from_bytes
 
 from ..errors import CallunaError, listing
 from ..runtime import progress
+from ..tasks.names import fold, tidy
 from . import workbooks
 from .workbooks import Row
 
 TABLE_ENDINGS = (".csv", ".tsv", ".txt", *workbooks.ENDINGS)
 NO_VALUE = ("", "na", "n/a", "#n/a", "nan", "null", "-")  # as R, Excel and people write it
-
-
-def tidy(text: str) -> str:
-    """Drop stray spaces and control characters, and spell accented letters one way."""
-    return " ".join(re.sub(r"[\x00-\x1f]", " ", unicodedata.normalize("NFC", text)).split())
-
-
-def fold(text: str) -> str:
-    """The form in which two spellings of a name compare equal."""
-    return tidy(text).casefold()
 
 
 def find_name(wanted: Iterable[str], names: Sequence[str]) -> str | None:

@@ -2,7 +2,7 @@
 
 A request is a line of JSON with `do`, which names a method of `Site`, and that method's arguments.
 `open`, `labels`, `validated` and `view` set the state. The others carry a `ticket`, and get an
-`answer` or a `refusal` with the same one.
+`answer` or a `refusal` with the same one. `cancel` stops the request that has its ticket.
 """
 
 from __future__ import annotations
@@ -25,9 +25,15 @@ Request = dict[str, Any]
 _STATES = ("labels", "validated", "view")
 
 
-class Server:
+class _Cancelled(Exception):
+    pass
+
+
+class Server(progress.Listener):
     def __init__(self, listener: JsonLines) -> None:
         self.listener, self.send = listener, listener.send
+        self._ticket: int | None = None  # that is being served
+        self._cancelled: set[int] = set()
         self._waiting: queue.Queue[Request | None] = queue.Queue()
         self._state: dict[str, Request] = {}
         self._opened = ExitStack()
@@ -36,16 +42,25 @@ class Server:
     def serve(self, lines: Iterable[str]) -> None:
         """Until the lines end."""
         threading.Thread(target=self._listen, args=[lines], daemon=True).start()
-        with progress.listening(self.listener), self._opened:
+        with progress.listening(self), self._opened:
             while (request := self._waiting.get()) is not None:
                 self._handle(request)
                 if self._waiting.empty():
                     self._paint()
 
+    def progress(self, stage: str, done: int, total: int, overall: float) -> None:
+        """Warnings are not passed on, as the training behind gives the same ones."""
+        if self._ticket in self._cancelled:
+            raise _Cancelled
+        self.listener.progress(stage, done, total, overall)
+
     def _listen(self, lines: Iterable[str]) -> None:
         try:
-            for line in lines:
-                self._waiting.put(json.loads(line))
+            for request in map(json.loads, lines):
+                if request["do"] == "cancel":
+                    self._cancelled.add(request["ticket"])
+                else:
+                    self._waiting.put(request)
         finally:
             self._waiting.put(None)
 
@@ -59,10 +74,16 @@ class Server:
             elif self._site:
                 getattr(self._site, kind)(**request)
             return
+        self._ticket = ticket
         try:
             self.send("answer", ticket=ticket, **getattr(self._current_site(), kind)(**request))
         except CallunaError as error:
             self.send("refusal", ticket=ticket, text=str(error))
+        except _Cancelled:
+            self.send("refusal", ticket=ticket, text="Cancelled.")
+        except Exception as error:  # a new engine would get the same request, and fail alike
+            self.send("refusal", ticket=ticket, text=f"The engine failed: {error!r}")
+        self._ticket = None
 
     def _current_site(self) -> Site:
         if self._site is None or self._site.is_outdated:

@@ -19,10 +19,10 @@ from ..errors import CallunaError
 from ..geo.grid import Box
 from ..geo.imagery.natural import natural_colour
 from ..geo.imagery.stack import Stack
-from ..geo.labels.files import SUGGESTED, Drawn
-from ..geo.legend import class_name
+from ..geo.labels.files import Drawn
 from ..models.file import load_model
 from ..tasks.labelling import Suggest
+from ..tasks.names import SUGGESTED, class_name
 from ..tasks.stamps import stamps
 from ..training.incremental import IncrementalLearner, Learnt
 from ..training.tiles import Tiles
@@ -42,7 +42,7 @@ class Site:
         self._painter = Painter(self._tiles, self._report)
         self._drawn = _drawn("", None, [])
         self._revision = 0
-        self._learnt: Learnt | CallunaError | None = None
+        self._learnt: Learnt | str | None = None  # or why there is no model
         self._outliner: Outliner | None = None
         self._view: View | None = None
         self._calibration: Calibration | None = None
@@ -145,9 +145,9 @@ class Site:
                     raise CallunaError("Label two classes or more, and the map will appear.")
                 self._learnt = self._learner.learn(self._learner.source_of(self._drawn))
             except CallunaError as error:
-                self._learnt = error
-        if isinstance(self._learnt, CallunaError):
-            raise self._learnt
+                self._learnt = str(error)
+        if isinstance(self._learnt, str):
+            raise CallunaError(self._learnt)
         return self._learnt
 
 

@@ -12,10 +12,11 @@ from ..evaluation.reference import NOTABLE_SEEN_SHARE, match_classes, share_seen
 from ..geo.areas import discs, require_metres
 from ..geo.labels.files import Drawn
 from ..geo.labels.shapes import Labels
-from ..geo.legend import class_name, make_legend
+from ..geo.legend import make_legend
 from ..geo.maps.files import ClassMap
 from ..io.tables import find_name, parse_number
 from ..tasks.declare import Result
+from ..tasks.names import class_name
 from .zones import class_areas_by_tile, class_areas_in
 
 # What the estimates need of the fields that Sample wrote. A Shapefile cuts longer names short.

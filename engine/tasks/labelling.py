@@ -94,7 +94,7 @@ class Outline(Task):
     at: str | None = option(
         Kind.TEXT,
         "Point",
-        "Instead of a layer: one x,y in the image's CRS. Prints its outline as WKT.",
+        "Or one x,y in the image's CRS. Prints its outline by colour, as WKT.",
         headless=True,
     )
     labels: Path | None = option(

@@ -1,4 +1,4 @@
-"""Follow the label layer: list its classes with their totals, and offer to edit them."""
+"""Follow the label layer: list its classes with their totals."""
 
 from __future__ import annotations
 
@@ -6,16 +6,15 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from qgis.core import QgsProject, QgsVectorLayer
-from qgis.PyQt.QtCore import QObject, QPoint, QTimer, pyqtSignal
-from qgis.PyQt.QtGui import QColor
-from qgis.PyQt.QtWidgets import QColorDialog, QInputDialog, QMenu
+from qgis.core import QgsProcessingException, QgsProject, QgsVectorLayer
+from qgis.PyQt.QtCore import QObject, QTimer, pyqtSignal
 
 from ...engine.geo.heath import Entry
+from ...engine.tasks.names import class_key
 from ..styles import legend_of
 from . import legend
-from .editing import folded
 from .form import Form
+from .legend_file import store_legend
 from .snapshot import Snapshot
 from .work import Attempt, Worker
 
@@ -25,10 +24,11 @@ class ClassList(QObject):
 
     edited = pyqtSignal()
     read = pyqtSignal()
+    renumbered = pyqtSignal()  # by saving, or by throwing the edits away
 
-    def __init__(self, form: Form, attempt: Attempt, say: Callable[[str], None]) -> None:
+    def __init__(self, form: Form, attempt: Attempt) -> None:
         super().__init__(form)
-        self.form, self.attempt, self.say = form, attempt, say
+        self.form, self.attempt = form, attempt
         self.snapshot: Snapshot | None = None
         self.entries: list[Entry] = []
         self.reading = Worker(self)
@@ -36,14 +36,10 @@ class ClassList(QObject):
         self._last_read: Snapshot | None = None
         self._latest: Snapshot | None = None
         self._waiting: list[Callable[[], object]] = []
-        self._watched_id, self._to_choose = "", ""
+        self._watched_id = self._to_choose = self._failure = ""
         # One edit sends many signals.
         self._reread = QTimer(self, singleShot=True, interval=0, timeout=self._read)
-        self.menu = QMenu(form)
-        self.menu.aboutToShow.connect(self._fill_menu)
-        form.edit_class.setMenu(self.menu)
-        form.classes.customContextMenuRequested.connect(self._pop_up)
-        form.classes.itemDoubleClicked.connect(lambda: attempt(self._rename))
+        self.reading.failed.connect(self._fail)
 
     def watch(self) -> None:
         """Follow the form's label layer, and no longer the one before."""
@@ -58,19 +54,24 @@ class ClassList(QObject):
 
     def when_read(self, action: Callable[[], object]) -> None:
         """Act on the labels as they are now, with any edit that was just made."""
+        if self._failure:
+            raise QgsProcessingException(self._failure)
         if self.snapshot is None:
             self._waiting.append(action)
         else:
             action()
 
     def show_scores(self, scores: dict[str, float]) -> None:
-        self._scores = {folded(name): score for name, score in scores.items()}
+        self._scores = {class_key(name): score for name, score in scores.items()}
         self._list()
 
-    def add(self) -> None:
-        if name := self._ask("Add a class", ""):
-            legend.add(self.form.layer, name, self._last_read.totals if self._last_read else ())
-            self._to_choose = name
+    def choose_next(self, name: str) -> None:
+        """Once it is in the list."""
+        self._to_choose = name
+
+    @property
+    def in_use(self) -> list[str]:
+        return list(self._last_read.totals) if self._last_read else []
 
     def close(self) -> None:
         for signal, slot in self._connections(QgsProject.instance().mapLayer(self._watched_id)):
@@ -90,15 +91,27 @@ class ClassList(QObject):
             layer.rendererChanged,
             layer.dataChanged,
             layer.crsChanged,
-            layer.afterCommitChanges,  # which renumbers new labels
+            layer.afterCommitChanges,
         ]
-        return [*((one, self._changed) for one in changes), (layer.afterCommitChanges, self._store)]
+        return [
+            *((signal, self._changed) for signal in changes),
+            (layer.afterCommitChanges, self._store),
+            (layer.afterCommitChanges, self._renumber),
+            (layer.editingStopped, self._renumber),
+        ]
+
+    def _renumber(self) -> None:
+        self.renumbered.emit()
+
+    def _fail(self, cause: str) -> None:
+        self._failure, self._waiting = cause, []
 
     def _store(self) -> None:
-        self.attempt(partial(legend.store, QgsProject.instance().mapLayer(self._watched_id)))
+        self.attempt(partial(store_legend, QgsProject.instance().mapLayer(self._watched_id)))
 
     def _changed(self, *_: object) -> None:
         self.snapshot = self._latest = None
+        self._failure = ""
         self._reread.start()
         self.edited.emit()
 
@@ -116,7 +129,12 @@ class ClassList(QObject):
         layer = self.form.layer
         if snapshot is None or snapshot is not self._latest or layer is None:
             return
-        legend.colour_by(layer, snapshot.field or "", (t.name for t in snapshot.totals.values()))
+        names = [total.name for total in snapshot.totals.values()]
+        try:
+            legend.colour_by(layer, snapshot.field or "", names)
+        except QgsProcessingException as error:
+            self._fail(str(error))
+            raise
         if snapshot is self._latest:  # new colours count as an edit
             self.snapshot = self._last_read = snapshot
             self.entries = legend_of(layer)
@@ -132,57 +150,3 @@ class ClassList(QObject):
         if any(entry.name == self._to_choose for entry in self.entries):
             chosen, self._to_choose = self._to_choose, ""
         self.form.list_classes(self.entries, totals, self._scores, chosen)
-
-    def _pop_up(self, point: QPoint) -> None:
-        self.menu.popup(self.form.classes.viewport().mapToGlobal(point))
-
-    def _fill_menu(self) -> None:
-        self.menu.clear()
-        name, names = self.form.chosen, [entry.name for entry in self.entries]
-        if name is None:
-            self.menu.addAction("There is no class yet").setEnabled(False)
-            return
-
-        def offer(menu: QMenu, text: str, action: Callable[..., object], *values: object) -> Any:
-            item = menu.addAction(text.replace("&", "&&"))
-            item.triggered.connect(lambda: self.attempt(partial(action, *values)))
-            return item
-
-        offer(self.menu, "Rename…", self._rename)
-        merges = self.menu.addMenu("Merge into")
-        merges.setEnabled(len(names) > 1)
-        for entry in self.entries:
-            if entry.name != name:
-                offer(merges, entry.common or entry.name, self._change, name, entry.name)
-        offer(self.menu, "Colour…", self._recolour)
-        position, move = names.index(name), partial(legend.move, self.form.layer, name)
-        offer(self.menu, "Move up", move, position - 1).setEnabled(position > 0)
-        offer(self.menu, "Move down", move, position + 1).setEnabled(position < len(names) - 1)
-        keys = self.menu.addMenu("Move to key")
-        for at, key in enumerate(legend.KEYS[: len(names)]):
-            offer(keys, key, move, at)
-        offer(self.menu, "Delete, with its labels", self._delete, name)
-
-    def _ask(self, title: str, name: str) -> str:
-        text, accepted = QInputDialog.getText(self.form, title, "Name", text=name)
-        return " ".join(text.split()) if accepted else ""
-
-    def _rename(self) -> None:
-        old = self.form.chosen
-        if old is not None and (new := self._ask("Rename the class", old)) not in ("", old):
-            self._change(old, new)
-
-    def _change(self, old: str, new: str) -> None:
-        legend.rename(self.form.layer, old, new)
-        self._to_choose = new
-        self.say(f"The labels of '{old}' are now '{new}'. Undo takes that back.")
-
-    def _recolour(self) -> None:
-        (entry,) = (entry for entry in self.entries if entry.name == self.form.chosen)
-        colour = QColorDialog.getColor(QColor(entry.colour), self.form, "The class's colour")
-        if colour.isValid():
-            legend.recolour(self.form.layer, entry.name, colour)
-
-    def _delete(self, name: str) -> None:
-        legend.delete(self.form.layer, name)
-        self.say(f"'{name}' and its labels are deleted. Undo brings them back.")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import unicodedata
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -23,22 +22,14 @@ from qgis.core import (
 )
 from qgis.PyQt.QtCore import QMetaType
 
+from ...engine.tasks.names import SUGGESTED, class_key
 from ..choices import class_field
 
-SUGGESTED = "suggested"
-_SLIVER_SHARE = 1e-3  # of a stroke's area: no part this small is worth keeping
+_SLIVER_SHARE = 1e-3  # of a shape: what a cut leaves of it is dropped if it is smaller
 
 
 def text_of(value: object) -> str:
-    """A field's value as a class's name. 3.0 and '3' are one class."""
-    if isinstance(value, float) and value.is_integer():
-        return str(int(value))
     return "" if value in (None, NULL) else str(value)
-
-
-def folded(name: str) -> str:
-    """The form in which two spellings compare equal, as in the engine."""
-    return " ".join(unicodedata.normalize("NFC", name).split()).casefold()
 
 
 def class_value(layer: QgsVectorLayer, name: str) -> Any:
@@ -103,17 +94,17 @@ def paint(
     with edit_step(layer, f"Label {name}"):
         for label in _under(layer, shape):
             own = label.geometry().makeValid()
-            is_same = folded(text_of(label[field])) == folded(name)
+            is_same = class_key(text_of(label[field])) == class_key(name)
             if is_same and extended is None and not _is_suggested(label):
                 extended = label
             elif covers and not is_same:
-                _reshape(layer, label, own.difference(shape), least)
+                _cut(layer, label, shape)
             else:
                 shape = shape.difference(own)
         parts = _parts(shape, least)
         if parts and extended is not None:
             joined = QgsGeometry.unaryUnion([extended.geometry().makeValid(), *parts])
-            _reshape(layer, extended, joined, 0)
+            _reshape(layer, extended, _parts(joined))
         elif parts:
             _add(layer, QgsGeometry.collectGeometry(parts), name, origin)
 
@@ -123,8 +114,7 @@ def erase(layer: QgsVectorLayer, shape: QgsGeometry, crs: QgsCoordinateReference
     if labels := _under(layer, shape):
         with edit_step(layer, "Erase labels"):
             for label in labels:
-                left = label.geometry().makeValid().difference(shape)
-                _reshape(layer, label, left, _SLIVER_SHARE * shape.area())
+                _cut(layer, label, shape)
 
 
 def apply_fix(layer: QgsVectorLayer, fix: dict[str, Any]) -> None:
@@ -140,9 +130,9 @@ def apply_fix(layer: QgsVectorLayer, fix: dict[str, Any]) -> None:
             field = layer.fields().lookupField(class_field(layer))
             layer.changeAttributeValue(label.id(), field, class_value(layer, fix["value"]))
         elif action == "repair":
-            _reshape(layer, label, shape, _SLIVER_SHARE * shape.area())
+            _reshape(layer, label, _parts(shape))
         elif (other := layer.getFeature(fix["value"])).isValid():
-            _reshape(layer, label, shape.difference(other.geometry().makeValid()), 0)
+            _cut(layer, label, other.geometry().makeValid())
 
 
 def _in_layer(
@@ -162,7 +152,7 @@ def _under(layer: QgsVectorLayer, shape: QgsGeometry) -> list[QgsFeature]:
     return [label for label in near if label.geometry().makeValid().intersects(shape)]
 
 
-def _parts(shape: QgsGeometry, least_area: float) -> list[QgsGeometry]:
+def _parts(shape: QgsGeometry, least_area: float = 0) -> list[QgsGeometry]:
     if shape.lastError():  # or a failed cut would pass for one that left nothing
         raise QgsProcessingException(f"A label's shape could not be changed: {shape.lastError()}")
     return [
@@ -172,11 +162,15 @@ def _parts(shape: QgsGeometry, least_area: float) -> list[QgsGeometry]:
     ]
 
 
-def _reshape(
-    layer: QgsVectorLayer, label: QgsFeature, shape: QgsGeometry, least_area: float
-) -> None:
+def _cut(layer: QgsVectorLayer, label: QgsFeature, cutter: QgsGeometry) -> None:
+    left = []
+    for part in _parts(label.geometry().makeValid()):
+        left += _parts(part.difference(cutter), _SLIVER_SHARE * min(part.area(), cutter.area()))
+    _reshape(layer, label, left)
+
+
+def _reshape(layer: QgsVectorLayer, label: QgsFeature, parts: list[QgsGeometry]) -> None:
     """Where the layer takes only single polygons, each further part becomes a copy of the label."""
-    parts = _parts(shape, least_area)
     if not parts:
         layer.deleteFeature(label.id())
         return

@@ -15,6 +15,7 @@ from qgis.PyQt.QtWidgets import (
     QLabel,
     QProgressBar,
     QPushButton,
+    QScrollArea,
     QSlider,
     QTreeWidget,
     QTreeWidgetItem,
@@ -24,8 +25,8 @@ from qgis.PyQt.QtWidgets import (
 
 from ...engine.geo.heath import Entry
 from ...engine.tasks.labelling import TOLERANCES
+from ...engine.tasks.names import class_key
 from ..choices import Choices, class_field
-from .editing import folded
 from .legend import KEYS
 from .snapshot import Total
 
@@ -154,6 +155,23 @@ class Form(QWidget):
         column.addLayout(_row(self.progress, self.cancel))
         column.addWidget(self.status)
 
+    def in_scroll_area(self) -> QScrollArea:
+        """So that the panel fits a laptop's screen."""
+        area = QScrollArea()
+        area.setWidget(self)
+        area.setWidgetResizable(True)
+        area.setFrameShape(QScrollArea.Shape.NoFrame)
+        area.setMinimumWidth(self.minimumSizeHint().width())
+        return area
+
+    @property
+    def next_step(self) -> str:
+        if self.layer is not None:
+            return "Pick a class with its number key, and label a few stands of it."
+        if self.labels.currentLayer() is not None:
+            return "Choose the field that holds the classes, or press New… for a label layer."
+        return "Choose an image, and press New… for a label layer."
+
     @property
     def layer(self) -> Any:
         """The chosen label layer, if it has a class field."""
@@ -190,12 +208,12 @@ class Form(QWidget):
         scores: dict[str, float],
         chosen: str | None,
     ) -> None:
-        """`totals` and `scores` are by folded name."""
+        """`totals` and `scores` are by `class_key`."""
         scrolled = self.classes.verticalScrollBar().value()
         self.classes.clear()
         for position, entry in enumerate(entries):
-            _, labels, area = totals.get(folded(entry.name), Total())
-            score = scores.get(folded(entry.name))
+            _, labels, area = totals.get(class_key(entry.name), Total())
+            score = scores.get(class_key(entry.name))
             item = QTreeWidgetItem(
                 [
                     KEYS[position] if position < len(KEYS) else "",

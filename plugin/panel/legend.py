@@ -11,7 +11,6 @@ from contextlib import contextmanager
 from qgis.core import (
     QgsCategorizedSymbolRenderer,
     QgsEditorWidgetSetup,
-    QgsFeature,
     QgsFeatureRequest,
     QgsFillSymbol,
     QgsProcessingException,
@@ -24,12 +23,12 @@ from qgis.PyQt import QtGui, QtWidgets, sip
 from qgis.PyQt.QtGui import QColor
 
 from ...engine.geo.colours import distinct_colour, usual_colour
-from ...engine.geo.heath import HEATH, Entry
+from ...engine.geo.heath import HEATH
 from ...engine.tasks.limits import MAX_CLASSES
+from ...engine.tasks.names import class_key
 from ..choices import class_field
-from ..handover import file_of
 from ..styles import is_class, legend_of
-from .editing import class_value, edit_step, folded, text_of
+from .editing import class_value, edit_step, text_of
 
 KEYS = "1234567890"
 _FILL_ALPHA = 130  # as in the layers that the engine makes
@@ -46,8 +45,8 @@ def colour_by(layer: QgsVectorLayer, field: str, names: Iterable[str]) -> None:
         layer.fields().lookupField(renderer.classAttribute()) == layer.fields().lookupField(field)
     )
     categories = renderer.categories() if is_by_class else [_category("", "none or other", "white")]
-    known = {folded(text_of(category.value())) for category in categories}
-    new = sorted(name for name in names if folded(name) not in known)
+    known = {class_key(text_of(category.value())) for category in categories}
+    new = sorted(name for name in names if class_key(name) not in known)
     if is_by_class and not new:
         return
     if len(known) + len(new) > MAX_CLASSES + 1:
@@ -59,7 +58,8 @@ def colour_by(layer: QgsVectorLayer, field: str, names: Iterable[str]) -> None:
         if not isinstance(renderer, QgsSingleSymbolRenderer):
             layer.styleManager().addStyleFromLayer(_EARLIER_STYLE)
         layer.setRenderer(QgsCategorizedSymbolRenderer(field, []))
-    taken, colours = _colours(categories), {}
+    taken = _colours(categories)
+    colours: dict[str, str] = {}
     # Names that suggest a colour go first, so that the others keep clear of those.
     for name in sorted(new, key=lambda name: usual_colour(name) is None):
         colours[name] = distinct_colour(name, [*taken, *colours.values()])
@@ -77,7 +77,7 @@ def add(layer: QgsVectorLayer, name: str, in_use: Iterable[str]) -> None:
         if len(categories) > MAX_CLASSES:
             raise QgsProcessingException(f"The limit is {MAX_CLASSES} classes. Merge some.")
         last = _append(categories, name, distinct_colour(name, _colours(categories)))
-        unused = {entry.name for entry in HEATH} - set(map(folded, in_use))
+        unused = {entry.name for entry in HEATH} - set(map(class_key, in_use))
         spare = [at for at, one in enumerate(categories[: len(KEYS)]) if one.value() in unused]
         if last >= len(KEYS) and spare:
             categories[last], categories[spare[-1]] = categories[spare[-1]], categories[last]
@@ -118,49 +118,31 @@ def delete(layer: QgsVectorLayer, name: str) -> None:
         layer.deleteFeatures(_labels_of(layer, name))
 
 
-def store(layer: QgsVectorLayer) -> None:
-    """Write the classes into the file, if it is one of Calluna's label layers."""
-    file = file_of(layer)
-    if not (file and layer.source().endswith((".gpkg", "=labels"))):
-        return
-    table = QgsVectorLayer(f"{file}|layername=legend")
-    if not table.isValid() or not set(Entry._fields) <= set(table.fields().names()):
-        return
-    stored = [Entry(*(text_of(row[key]) for key in Entry._fields)) for row in table.getFeatures()]
-    by_name = {entry.name: entry for entry in (*HEATH, *stored)}
-    shown = [
-        by_name.get(entry.name, Entry(entry.name))._replace(colour=entry.colour)
-        for entry in legend_of(layer)
-    ]
-    if shown == stored:
-        return
-    table.startEditing()
-    table.deleteFeatures(table.allFeatureIds())
-    for entry in shown:
-        row = QgsFeature(table.fields())
-        for key, value in entry._asdict().items():
-            row[key] = value
-        table.addFeature(row)
-    failure = "" if table.commitChanges() else " ".join(table.commitErrors())
-    if failure := failure or layer.saveStyleToDatabase("Calluna", "", True, ""):
-        raise QgsProcessingException(f"The classes could not be saved in {file}. {failure}")
-
-
 class _Restyle(_UndoCommand):  # type: ignore[misc, valid-type]
     def __init__(self, layer: QgsVectorLayer, after: Categories) -> None:
         super().__init__()
         self.layer_id, self.before, self.after = layer.id(), layer.renderer().categories(), after
 
     def redo(self) -> None:
-        self._apply(self.after)
+        self._change(self.before, self.after)
 
     def undo(self) -> None:
-        self._apply(self.before)
+        self._change(self.after, self.before)
 
-    def _apply(self, categories: Categories) -> None:
+    def _change(self, old: Categories, new: Categories) -> None:
+        """A class that this command did not recolour keeps any symbol that it got since."""
         layer = QgsProject.instance().mapLayer(self.layer_id)
-        if layer is not None and isinstance(layer.renderer(), QgsCategorizedSymbolRenderer):
-            _show(layer, categories)
+        if layer is None or not isinstance(layer.renderer(), QgsCategorizedSymbolRenderer):
+            return
+        shown = {text_of(one.value()): one for one in layer.renderer().categories()}
+        colours = {text_of(one.value()): one.symbol().color() for one in old}
+
+        def latest(category: QgsRendererCategory) -> QgsRendererCategory:
+            name = text_of(category.value())
+            is_untouched = colours.get(name) == category.symbol().color()
+            return shown.get(name, category) if is_untouched else category
+
+        _show(layer, list(map(latest, new)))
 
 
 # QGIS owns each command, but only this keeps its Python half alive.
@@ -217,8 +199,8 @@ def _position(categories: Categories, name: str) -> int:
 
 
 def _find(categories: Categories, name: str) -> int | None:
-    names = [folded(text_of(category.value())) for category in categories]
-    return names.index(folded(name)) if folded(name) in names else None
+    names = [class_key(text_of(category.value())) for category in categories]
+    return names.index(class_key(name)) if class_key(name) in names else None
 
 
 def _labels_of(layer: QgsVectorLayer, name: str) -> list[int]:
@@ -230,4 +212,4 @@ def _labels_of(layer: QgsVectorLayer, name: str) -> list[int]:
     field = class_field(layer)
     request = QgsFeatureRequest().setSubsetOfAttributes([field], layer.fields())
     features = layer.getFeatures(request)
-    return [one.id() for one in features if folded(text_of(one[field])) == folded(name)]
+    return [one.id() for one in features if class_key(text_of(one[field])) == class_key(name)]

@@ -61,9 +61,10 @@ class Link(QObject):
         self._send(self._asked[ticket][0])
         return ticket
 
-    def forget(self, ticket: int | None = None) -> None:
-        """Take no answer to this request, or to any."""
-        self._asked = {t: asked for t, asked in self._asked.items() if ticket not in (t, None)}
+    def cancel(self, ticket: int) -> None:
+        """Its `then` is never called."""
+        if self._asked.pop(ticket, None) and (child := self._child) is not None:
+            self._writer.submit(child.send, json.dumps({"do": "cancel", "ticket": ticket}))
 
     def start(self) -> None:
         if self._child is None:
@@ -80,6 +81,12 @@ class Link(QObject):
             ending.start()
             if wait:
                 ending.join()
+        self._refuse_all("The engine was stopped.")
+
+    def _refuse_all(self, cause: str) -> None:
+        asked, self._asked = self._asked, {}
+        for _, then in asked.values():
+            then({"refusal": cause})
 
     def _send(self, message: Message) -> None:
         if (child := self._child) is not None:
@@ -124,8 +131,7 @@ class Link(QObject):
             except QgsProcessingException as error:
                 cause = str(error)
         if not self.running:
-            asked, self._asked, self._restarts = self._asked, {}, 0
-            for _, then in asked.values():
-                then({"refusal": cause})
+            self._restarts = 0
+            self._refuse_all(cause)
             self.working.emit(False)
             self.failed.emit(cause)

@@ -11,9 +11,9 @@ from qgis.gui import QgsMapCanvas
 from qgis.PyQt.QtCore import QObject, QTimer, pyqtSignal
 
 from ...engine.geo.heath import Entry
+from ...engine.tasks.names import class_key
 from ..handover import Handover
 from ..styles import has_default_bands, show_bands
-from .editing import folded
 from .link import Link, Message
 from .overlay import Overlay
 from .snapshot import Snapshot
@@ -31,27 +31,26 @@ class LiveMap(QObject):
         self.canvas, self.link, self.overlay = canvas, link, Overlay(canvas)
         self.is_on = self.shows_doubt = self._stopped_previews = False
         self._image_id, self._revision = "", 0
-        self._told: object = None  # of the labels
+        self._sent_labels: object = None
         self._handover = Handover()
         self._moved = QTimer(self, singleShot=True, interval=_SETTLING_MS, timeout=self._send_view)
         link.heard.connect(self._hear)
-        self.painted.connect(self._relax)
-        self.unpainted.connect(self._relax)
+        self.painted.connect(self._resume_previews)
+        self.unpainted.connect(self._resume_previews)
         canvas.extentsChanged.connect(self._follow)
         canvas.destinationCrsChanged.connect(self._reproject)
 
     def open(self, image: QgsRasterLayer | None, lidar: QgsRasterLayer | None) -> None:
         self._image_id = ""
-        self.link.forget()
         self.forget_labels()
         self._send_view()
+        self._handover.close()
         if image is None:
             self.link.stop()
             return
-        self._handover.close()
         handover = self._handover = Handover()
-        lidars = [str(handover.raster(lidar))] if lidar else []
-        self.link.set("open", image=str(handover.raster(image)), lidar=lidars)
+        files = handover.imagery(image, lidar)
+        self.link.set("open", image=str(files["image"]), lidar=list(map(str, files["lidar"])))
         self.link.names, self._image_id = handover.names, image.id()
         self.overlay.clear(image.crs())
         self._send_view()
@@ -61,26 +60,26 @@ class LiveMap(QObject):
         return bool(self._image_id)
 
     def forget_labels(self) -> None:
-        self._told = None
+        self._sent_labels = None
         self._send_labels({"name": "", "crs": None, "features": []})
         self.calibrate(None)
         self.overlay.clear()
 
     def show_labels(self, snapshot: Snapshot, entries: list[Entry]) -> None:
-        self.overlay.set_colours({folded(entry.name): entry.colour for entry in entries})
+        self.overlay.set_colours({class_key(entry.name): entry.colour for entry in entries})
         # The engine must know the labels' ids too, for Check.
-        told = snapshot.digest, [feature[0] for feature in snapshot.features]
-        if told != self._told:
-            self._told = told
+        key = snapshot.digest, [feature[0] for feature in snapshot.features]
+        if key != self._sent_labels:
+            self._sent_labels = key
             self._send_labels(snapshot.as_request())
 
-    def hurry(self) -> None:
+    def suspend_previews(self) -> None:
         """After each repaint, QGIS draws the eight views around. The fit needs those cores."""
         if self.is_on and self.canvas.previewJobsEnabled():
             self.canvas.setPreviewJobsEnabled(False)
             self._stopped_previews = True
 
-    def _relax(self) -> None:
+    def _resume_previews(self) -> None:
         if self._stopped_previews:
             self.canvas.setPreviewJobsEnabled(True)
             self._stopped_previews = False
@@ -91,7 +90,7 @@ class LiveMap(QObject):
     def switch(self, *, on: bool, doubt: bool) -> None:
         if (on, doubt) != (self.is_on, self.shows_doubt):
             self.is_on, self.shows_doubt = on, doubt
-            self._relax()
+            self._resume_previews()
             self.overlay.clear()
             self.link.set("view", extent=None)  # so that it sends every tile again
             self._send_view()
@@ -109,7 +108,7 @@ class LiveMap(QObject):
 
     def close(self) -> None:
         self._moved.stop()
-        self._relax()
+        self._resume_previews()
         self.canvas.extentsChanged.disconnect(self._follow)
         self.canvas.destinationCrsChanged.disconnect(self._reproject)
         self.canvas.scene().removeItem(self.overlay)

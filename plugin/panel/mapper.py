@@ -15,8 +15,8 @@ from ..handover import Handover
 from ..loading import MADE_BY
 from ..styles import shade_score
 from .saved_maps import flight_name, results_home, save_in_new_folder
-from .seeing import Seeing
 from .training import Trainer, Training
+from .visibility import Visibility
 from .warning_bar import WarningBar
 from .work import Attempt, Jobs
 
@@ -29,12 +29,12 @@ class Mapper:
         self,
         jobs: Jobs,
         trainer: Trainer,
-        seeing: Seeing,
+        visibility: Visibility,
         warnings: WarningBar,
         attempt: Attempt,
         say: Callable[[str], None],
     ) -> None:
-        self.jobs, self.trainer, self.seeing = jobs, trainer, seeing
+        self.jobs, self.trainer, self.visibility = jobs, trainer, visibility
         self.warnings, self.attempt, self.say = warnings, attempt, say
 
     def map_site(self, choices: Choices) -> None:
@@ -66,22 +66,21 @@ class Mapper:
         last_model.remember(model)
         task = Classify(
             model_file=model,
-            image=handover.raster(image),
-            lidar=(handover.raster(lidar),) if lidar else (),
+            **handover.imagery(image, lidar),
             out=folder / "map.tif",
             confidence=folder / "confidence.tif",
             unfamiliar=folder / "unfamiliar.tif",
         )
 
         def show(result: dict[str, Any]) -> None:
-            self.seeing.uncover()
+            self.visibility.uncover()
             name, when = f"Calluna: {flight}", f"{time:%Y-%m-%d %H:%M:%S}"
             _add_map(QgsRasterLayer(result["map"], f"{name} (mapped {when})"), choices)
             for role, title in _SCORES.items():
                 scores = QgsRasterLayer(result[role], f"{name} ({title}, {when})")
                 shade_score(scores, role)
                 _add_map(scores, choices, is_shown=False)
-            self.seeing.show()
+            self.visibility.show()
             self.say(
                 f"{result['unfamiliar_share']:.1%} of the site is unlike anything labelled. Saved "
                 f"in {folder}"

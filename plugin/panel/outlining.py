@@ -52,6 +52,8 @@ class Outlining(EditingTool):
         super().__init__(canvas)
         self.form, self.link, self.attempt, self.chosen_class = form, link, attempt, chosen_class
         self.draft: _Draft | None = None
+        self._awaited = 0  # kept drafts that the engine is still at work on
+        self._afterwards: list[Callable[[], object]] = []
         self.band = rubber_band(canvas, "yellow", 2)
         self.band.setFillColor(QColor(255, 255, 0, 40))
         self.setCursor(Qt.CursorShape.CrossCursor)
@@ -67,17 +69,26 @@ class Outlining(EditingTool):
         self.attempt(self.keep)
         super().deactivate()
 
-    def keep(self) -> None:
-        """Make the preview a label, as soon as the engine has given it."""
+    def keep(self, then: Callable[[], object] | None = None) -> None:
+        """Make the preview a label as soon as the engine has given it, and `then` go on."""
         if (draft := self.draft) is not None:
             draft.is_kept = True
             self._end_preview()
             if draft.ticket is None:
                 self._label(draft)
+            else:
+                self._awaited += 1
+        if then is not None:
+            self._afterwards.append(then)
+        self._go_on()
+
+    def _go_on(self) -> None:
+        while self._afterwards and not self._awaited:
+            self.attempt(self._afterwards.pop(0))
 
     def discard(self) -> None:
         if self.draft is not None and self.draft.ticket is not None:
-            self.link.forget(self.draft.ticket)
+            self.link.cancel(self.draft.ticket)
         self._end_preview()
 
     def _end_preview(self) -> None:
@@ -105,11 +116,17 @@ class Outlining(EditingTool):
             if draft.ticket is None:
                 draft.ticket = self.link.ask(
                     "outline",
-                    lambda answer: self.attempt(partial(self._take, draft, answer)),
+                    partial(self._hear, draft),
                     clicks=list(draft.clicks),
                     name=draft.name,
                     tolerance=self.form.tolerance_factor,
                 )
+
+    def _hear(self, draft: _Draft, answer: Message) -> None:
+        self.attempt(partial(self._take, draft, answer))
+        if draft.is_kept and draft.ticket is None:
+            self._awaited -= 1
+            self._go_on()
 
     def _take(self, draft: _Draft, answer: Message) -> None:
         draft.ticket = None

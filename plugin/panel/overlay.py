@@ -18,7 +18,7 @@ from qgis.gui import QgsMapCanvas, QgsMapCanvasItem
 from qgis.PyQt.QtCore import QPointF, QRectF, Qt
 from qgis.PyQt.QtGui import QColor, QImage, QPainter, QTransform
 
-from .editing import folded
+from ...engine.tasks.names import class_key
 
 UNSURE, UNFAMILIAR = "#ffd400", "#e6007e"
 _ABOVE_LAYERS = -5  # and under every rubber band
@@ -37,7 +37,7 @@ class Picture:
 
     def colour(self, colours: dict[str, str]) -> None:
         names = self.classes
-        own = [UNSURE, UNFAMILIAR] if names is None else [colours.get(folded(n)) for n in names]
+        own = [UNSURE, UNFAMILIAR] if names is None else [colours.get(class_key(n)) for n in names]
         self.image.setColorTable([0, *(QColor(one).rgba() if one else 0 for one in own)])
 
     def place(self, transform: QgsCoordinateTransform) -> None:
@@ -77,7 +77,7 @@ class Overlay(QgsMapCanvasItem):
         self.updatePosition()
 
     def set_colours(self, colours: dict[str, str]) -> None:
-        """By folded name."""
+        """By `class_key`."""
         if colours != self._colours:
             self._colours = colours
             for picture in self.pictures.values():

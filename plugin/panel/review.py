@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from qgis.core import Qgis, QgsGeometry, QgsRectangle
 from qgis.gui import QgsMapCanvas
 
+from ...engine.tasks.names import SUGGESTED
 from . import editing
 from .brush import rubber_band
 from .form import Form
@@ -41,9 +42,7 @@ class Review:
         steps = []
         for place in answer["places"]:
             square = QgsGeometry.fromWkt(place["wkt"])
-            label = partial(
-                editing.add_label, labels, square, image.crs(), origin=editing.SUGGESTED
-            )
+            label = partial(editing.add_label, labels, square, image.crs(), origin=SUGGESTED)
             question = (
                 f"{place['likely']}? Or else {place['second']}. Enter accepts, a number key picks "
                 "the class, N skips a mixed place, and Esc stops."

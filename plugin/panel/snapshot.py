@@ -17,9 +17,10 @@ from qgis.core import (
     QgsWkbTypes,
 )
 
+from ...engine.tasks.names import class_key
 from ..choices import class_field
 from ..styles import is_class
-from .editing import folded, text_of
+from .editing import text_of
 
 
 class Total(NamedTuple):
@@ -39,7 +40,7 @@ class Snapshot:
         self._ruler.setSourceCrs(self._crs, QgsProject.instance().transformContext())
         if self._crs.isValid():
             self._ruler.setEllipsoid(self._crs.ellipsoidAcronym())
-        self.totals: dict[str, Total] = {}  # by folded name
+        self.totals: dict[str, Total] = {}  # by `class_key`
         self.features: list[list[Any]] = []
         self.digest = ""
 
@@ -49,10 +50,10 @@ class Snapshot:
             name, shape = text_of(feature[self.field]), feature.geometry()
             if QgsWkbTypes.isCurvedType(shape.wkbType()):
                 shape.convertToStraightSegment()
-            if is_class(feature[self.field]) and folded(name):
-                first, labels, area = self.totals.get(folded(name), Total(name))
+            if is_class(feature[self.field]) and class_key(name):
+                first, labels, area = self.totals.get(class_key(name), Total(name))
                 area += self._ruler.measureArea(shape)
-                self.totals[folded(name)] = Total(first, labels + 1, area)
+                self.totals[class_key(name)] = Total(first, labels + 1, area)
             origin = text_of(feature[origin_at]) if origin_at >= 0 else ""
             self.features.append([feature.id(), bytes(shape.asWkb()).hex() or None, name, origin])
         self.features.sort()

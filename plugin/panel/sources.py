@@ -11,8 +11,9 @@ from qgis.PyQt.QtCore import QObject, QTimer, pyqtSignal
 from qgis.PyQt.QtWidgets import QFileDialog, QMenu
 
 from ...engine.tasks.labelling import Annotate
+from ...engine.tasks.names import CLASS_FIELD
 from .. import choices
-from ..choices import CLASS_FIELD, SCOPE, class_field, is_map
+from ..choices import SCOPE, class_field, is_map
 from ..handover import Handover, file_of
 from . import legend
 from .form import Form
@@ -33,8 +34,8 @@ class Sources(QObject):
         self._watched: list[str] = []
         self._map_ids: list[str] = []
         # A result gets its marks only after it is added, and a project loads layer by layer.
-        self._settle = QTimer(self, singleShot=True, interval=0, timeout=self._update)
-        QgsProject.instance().layersAdded.connect(self._unsettle)
+        self._updating = QTimer(self, singleShot=True, interval=0, timeout=self._update)
+        QgsProject.instance().layersAdded.connect(self._update_soon)
         for box in (form.image, form.lidar, form.labels):
             box.layerChanged.connect(self._changed)
         form.field.activated.connect(lambda: attempt(self._choose_field))
@@ -56,8 +57,8 @@ class Sources(QObject):
         QgsProject.instance().writeEntryBool(SCOPE, "live", self.form.live.isChecked())
 
     def close(self) -> None:
-        self._settle.stop()
-        QgsProject.instance().layersAdded.disconnect(self._unsettle)
+        self._updating.stop()
+        QgsProject.instance().layersAdded.disconnect(self._update_soon)
         self._watch([])
         self.blockSignals(True)
         choices.current = choices.in_project
@@ -66,8 +67,8 @@ class Sources(QObject):
         own = self.form.choices()
         return own if own.labels else own._replace(labels=choices.in_project().labels)
 
-    def _unsettle(self, *_: object) -> None:
-        self._settle.start()
+    def _update_soon(self, *_: object) -> None:
+        self._updating.start()
 
     def _update(self) -> None:
         self._leave_out_maps()
@@ -109,9 +110,9 @@ class Sources(QObject):
             return [getattr(one, name) for one in layers if one is not None for name in names]
 
         for signal in signals(self._watched):
-            signal.disconnect(self._unsettle)
+            signal.disconnect(self._update_soon)
         for signal in signals(ids):
-            signal.connect(self._unsettle)
+            signal.connect(self._update_soon)
         self._watched = ids
 
     def _choose_field(self) -> None:

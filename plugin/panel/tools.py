@@ -51,11 +51,12 @@ class LabelTools:
             button.setChecked(self.canvas.mapTool() is tool)
 
     def put_away(self) -> None:
-        self.outlining.discard()
+        self.outlining.keep()
         for tool, _ in self._by_button.values():
             self.canvas.unsetMapTool(tool)
 
     def close(self) -> None:
+        self.outlining.discard()
         self.put_away()
         for tool in (self.brush, self.eraser, self.outlining):
             self.canvas.scene().removeItem(tool.band)

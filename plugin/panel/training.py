@@ -12,12 +12,12 @@ from qgis.core import QgsProcessingUtils, QgsProject
 from qgis.PyQt.QtCore import QObject, QTimer, pyqtSignal
 
 from ...engine.errors import listing
+from ...engine.tasks.names import class_key
 from ...engine.tasks.stamps import stamps
 from ...engine.tasks.training import Train
 from ..choices import SCOPE, class_field
-from ..handover import Handover, gdal_name, is_temporary
+from ..handover import Handover, gdal_name
 from .class_list import ClassList
-from .editing import folded
 from .form import Form
 from .work import Attempt, Jobs
 
@@ -33,6 +33,7 @@ class Training(NamedTuple):
     accuracy: str
     scores: dict[str, float]
     warnings: list[str]
+    is_saved: bool = False
 
     @property
     def report(self) -> Path:
@@ -87,8 +88,7 @@ class Trainer(QObject):
         (image, lidar, labels), snapshot = self.form.choices(), self.class_list.snapshot
         inputs, handover = self._inputs(), Handover()
         task = Train(
-            image=handover.raster(image),
-            lidar=(handover.raster(lidar),) if lidar else (),
+            **handover.imagery(image, lidar),
             labels=handover.features(snapshot, self.class_list.entries),
             class_field=class_field(labels),
             out=Path(QgsProcessingUtils.generateTempFilename("model.calluna")),
@@ -112,7 +112,7 @@ class Trainer(QObject):
     def note_saved(self, model: Path) -> None:
         """The latest model now has a lasting copy."""
         if self.latest is not None:
-            self._saved = self.latest._replace(model=model)
+            self._saved = self.latest._replace(model=model, is_saved=True)
             self._keep(self._saved)
 
     def store(self) -> None:
@@ -139,7 +139,7 @@ class Trainer(QObject):
         colours = sorted(
             (entry.name, entry.colour)
             for entry in self.class_list.entries
-            if folded(entry.name) in snapshot.totals
+            if class_key(entry.name) in snapshot.totals
         )
         rasters = [gdal_name(layer) for layer in (image, lidar) if layer is not None]
         inputs = (rasters, snapshot.digest, colours)
@@ -151,16 +151,15 @@ class Trainer(QObject):
         has_failed = bool(self.failure) and inputs == self._tried
         if inputs and not (self.background.busy or self.is_current or has_failed):
             self._tried = inputs
-            self.train(self.background, lambda _: self.validate_soon())
+            self.train(self.background, lambda _: None)
 
     def _note_failure(self, text: str) -> None:
         self.failure = text
         self.changed.emit()
-        self.validate_soon()
 
     def _keep(self, training: Training | None) -> None:
         earlier, self.latest, self.failure = self.latest, training, ""
-        if earlier and earlier not in (training, self._saved) and is_temporary(earlier.model):
+        if earlier and earlier != training and not earlier.is_saved:
             for file in (earlier.model, earlier.report):
                 file.unlink(missing_ok=True)
         self.changed.emit()

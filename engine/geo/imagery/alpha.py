@@ -14,7 +14,7 @@ import numpy as np
 from rasterio.enums import ColorInterp
 from rasterio.io import DatasetReader
 
-from ...io.tables import fold
+from ...tasks.names import fold
 from ..datasets import probe_boxes
 from .bands import name_in
 

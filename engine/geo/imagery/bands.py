@@ -9,7 +9,7 @@ import numpy as np
 from rasterio.enums import ColorInterp
 from rasterio.io import DatasetReader
 
-from ...io.tables import fold
+from ...tasks.names import fold
 from ..sensor import FEW_BANDS
 
 _COLOURS = (ColorInterp.red, ColorInterp.green, ColorInterp.blue)

@@ -11,8 +11,8 @@ import numpy as np
 import pyproj
 from scipy import ndimage
 
-from ...io.tables import fold
 from ...runtime import progress
+from ...tasks.names import fold
 from ..areas import nominal_side
 from ..grid import Box, Grid
 from ..units import FOOT

@@ -10,17 +10,16 @@ import shapely
 from rasterio.crs import CRS
 
 from ...errors import CallunaError, listing
-from ...io.tables import TABLE_ENDINGS, fold
+from ...io.tables import TABLE_ENDINGS
 from ...runtime import progress
+from ...tasks.names import CLASS_FIELD, SUGGESTED, class_name, fold
 from ..datasets import open_dataset
 from ..grid import Grid
-from ..legend import Legend, class_name, make_legend
+from ..legend import Legend, make_legend
 from ..vectors.features import read_features, read_legend
 from .rasters import open_labels, trace
 from .shapes import SLIVER_AREA, Labels, at_least_a_pixel, only_areas, without_conflicts
 
-SUGGESTED = "suggested"
-CLASS_FIELD = "class"
 # These are set by judgement.
 _PIXEL_DECIMALS = 4  # rounding keeps an edge drawn along pixel borders on them after reprojection
 _LEAST_REPAIRED_PART = 0.5  # in pixels

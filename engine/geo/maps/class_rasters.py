@@ -11,9 +11,9 @@ import rasterio
 from rasterio.enums import ColorInterp
 
 from ...errors import CallunaError, listing
-from ...io.tables import fold
 from ...runtime import progress
 from ...tasks.limits import MAX_CLASS_CODE, MAX_CLASSES
+from ...tasks.names import fold
 from ..colours import default_colour
 from ..datasets import open_dataset, reading
 from ..grid import Box

@@ -15,8 +15,9 @@ import tifffile
 from rasterio.io import DatasetReader, MemoryFile
 
 from ...io.tables import parse_number
+from ...tasks.names import class_name
 from ..heath import Entry
-from ..legend import class_name, hex_colour
+from ..legend import hex_colour
 from .attribute_tables import AttributeTable
 from .legend_files import as_text, parse_xml, side_files
 

@@ -7,8 +7,8 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from ...errors import CallunaError, listing
-from ...io.tables import fold, split_names
-from ..legend import class_name
+from ...io.tables import split_names
+from ...tasks.names import class_name, fold
 
 # Compared without case, spaces or punctuation. 'Background', 'other' and 'unknown' are often
 # real classes, so they are not here.

@@ -11,9 +11,10 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from ...errors import CallunaError, listing
-from ...io.tables import TABLE_ENDINGS, fold, tidy
+from ...io.tables import TABLE_ENDINGS
 from ...io.workbooks import ZIP_ERRORS
 from ...runtime import progress
+from ...tasks.names import fold, tidy
 
 MAX_UNPACKED_BYTES = 2_000_000_000
 _LAYER_ENDINGS = (".shp", ".gpkg", ".geojson", ".kml", ".gpx", ".fgb")

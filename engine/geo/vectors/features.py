@@ -22,9 +22,9 @@ from rasterio.errors import CRSError
 from ...errors import CallunaError, listing
 from ...io.tables import TABLE_ENDINGS, find_name, read_table
 from ...tasks.limits import MAX_FEATURES
+from ...tasks.names import class_name
 from ..grid import reproject
 from ..heath import Entry
-from ..legend import class_name
 from . import archives, shapefiles
 from .layers import Layer, choose_layers, list_layers
 

@@ -10,8 +10,9 @@ import pyogrio
 from pyogrio.errors import DataLayerError, DataSourceError
 
 from ...errors import CallunaError, listing
-from ...io.tables import find_name, fold
+from ...io.tables import find_name
 from ...runtime import progress
+from ...tasks.names import fold
 from . import shapefiles
 from .archives import Source
 

@@ -155,6 +155,9 @@ def test_labels_that_give_no_map_get_a_reason_and_the_engine_goes_on(cube):
         )
         panel.label(panel.features)
         assert panel.until("painted")[1]
+        assert "TypeError" in panel.ask("check", unknown=1)["text"]
+        panel.tell("cancel", ticket=1)
+        assert panel.ask("suggest")["text"] == "Cancelled."
 
 
 def test_an_unlabelled_class_shows_as_unfamiliar_once_the_labels_are_validated(trained, tmp_path):

@@ -1,5 +1,6 @@
 """The panel on layers that Calluna did not make, and on views that are not plain."""
 
+from calluna.plugin.panel import editing
 from hands import CANVAS, answer_dialog, choose, focus, listed, live_class_at, open_panel
 from qgis import core
 from qgis.core import QgsGeometry, QgsPointXY, QgsRasterLayer, QgsRectangle, QgsVectorLayer
@@ -63,6 +64,34 @@ def check_a_stroke_across_a_single_polygon_splits_it_and_keeps_its_fields():
     assert [one["art"] for one in halves] == [label["art"]] * 2
     FORM.undo.click()
     assert layer.getFeature(label.id()).geometry().equals(label.geometry())
+
+
+def check_a_wide_eraser_takes_no_more_than_it_covers():
+    layer = FORM.layer
+    label = next(layer.getFeatures())
+    shape = label.geometry()
+    box = shape.boundingBox()
+    stroke = QgsRectangle(box.xMaximum() - 1, box.yMinimum(), box.xMaximum() + 9000, box.yMaximum())
+    editing.erase(layer, QgsGeometry.fromRect(stroke), layer.crs())
+    assert layer.getFeature(label.id()).geometry().area() > 0.8 * shape.area()
+    FORM.undo.click()
+
+
+def check_saving_ends_a_check_as_it_renumbers_the_labels():
+    layer = FORM.layer
+    far = QgsGeometry.fromRect(QgsRectangle(0, 0, 9, 9))
+    editing.add_label(layer, far, layer.crs(), "1", "drawn")
+    FORM.check.click()
+    wait_until(lambda: "outside the image" in FORM.status.text(), 60)
+    layer.commitChanges()
+    assert not PANEL.review.waiting
+    count = layer.featureCount()
+    FORM.check.click()
+    wait_until(lambda: "outside the image" in FORM.status.text(), 60)
+    PANEL.review.accept()
+    PANEL.review.end()
+    assert layer.featureCount() == count - 1
+    layer.commitChanges()
 
 
 def check_a_name_is_refused_by_a_field_of_numbers():

@@ -10,7 +10,7 @@ from .form import Form
 from .overlay import Overlay
 
 
-class Seeing(QObject):
+class Visibility(QObject):
     """The live map gives way to a saved map that is ticked, until the labels change."""
 
     def __init__(self, form: Form, overlay: Overlay) -> None:
