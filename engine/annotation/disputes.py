@@ -54,5 +54,7 @@ def disputed(source: LayerSource, learner: IncrementalLearner) -> Iterator[tuple
     shares = votes / votes.sum(axis=1, keepdims=True).clip(min=1)
     own = shares[np.arange(len(ids)), classes]
     is_disputed = (own <= _MOST_OWN_VOTES) & (shares.max(axis=1) >= _LEAST_OTHER_VOTES)
+    # A suggested label is there because the model had it wrong, or nearly.
+    is_disputed &= np.isin(ids, labels.origins[labels.independent])
     for label in np.flatnonzero(is_disputed):
         yield int(ids[label]), names[shares[label].argmax()]

@@ -11,8 +11,7 @@ from typing import NamedTuple
 import numpy as np
 import shapely
 
-from ..data.layers import LayerSource, LayerSubset, source_of_present_classes
-from ..data.splits import clusters
+from ..data.layers import FEWEST_PLACES, LayerSource, LayerSubset, source_of_present_classes
 from ..errors import CallunaError
 from ..geo.grid import reproject
 from ..geo.imagery.stack import Stack
@@ -23,7 +22,6 @@ from ..training.incremental import IncrementalLearner, new_trainer, windows_of
 from .disputes import disputed
 
 KINDS = ("empty", "invalid", "off the image", "overlap", "spelling", "thin class", "disputed")
-_FEWEST_PLACES = 3
 _MOST_NAMES = 300  # bounds the cost
 # Set by judgement, so that few right labels are listed.
 _SIMILAR_SPELLING = 0.85  # difflib's ratio
@@ -114,7 +112,7 @@ def misplaced(drawn: Drawn, stack: Stack) -> Iterator[Problem]:
         *origins[pairs[:, real]], stack.grid.to_world(overlaps[real]), strict=True
     ):
         # QGIS numbers unsaved features below zero.
-        which = f"feature {drawn.ids[other]}" if drawn.ids[other] >= 0 else "a new label"
+        which = f"feature {drawn.ids[other]}" if drawn.ids[other] >= 0 else "an unsaved label"
         text = (
             f"('{drawn.names[one]}') overlaps {which} ('{drawn.names[other]}'). The overlap is "
             "ignored."
@@ -151,12 +149,11 @@ def unconvincing(drawn: Drawn, learner: IncrementalLearner) -> Findings:
 
 def _thin_classes(source: LayerSource, gap: int) -> Iterator[Problem]:
     labels = source.labels
-    for k, name in enumerate(source.legend.names):
-        own = labels[(labels.classes == k) & labels.independent]
-        places = len(np.unique(clusters(own, gap))) if len(own) else 0
-        if places < _FEWEST_PLACES:
-            text = (
-                f"is of '{name}', which has labels in {places} separate place(s). Validation "
-                f"wants {_FEWEST_PLACES} or more, over {source.distance(gap)} apart."
-            )
-            yield Problem("thin class", labels.origins[labels.classes == k][0], text)
+    for k, places in source.thin_classes(gap).items():
+        own = labels[labels.classes == k]
+        text = (
+            f"is of '{source.legend.names[k]}', which has labels in {places} separate place(s)"
+            f"{'' if own.independent.all() else ', apart from suggested ones'}. Validation wants "
+            f"{FEWEST_PLACES} or more, over {source.distance(gap)} apart."
+        )
+        yield Problem("thin class", own.origins[0], text)

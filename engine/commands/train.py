@@ -37,7 +37,8 @@ def run(job: Train) -> Result:
                 return {}
             save_model(model, drafts[0])
             write_training_report(drafts[1], job.out.name, model.card, split.outlines, source.names)
-    return {**_result(job, model.card), "imagery_files": source.files}
+    thin = [source.legend.names[k] for k in split.thin_classes]
+    return {**_result(job, model.card), "thin_classes": thin, "imagery_files": source.files}
 
 
 def _digest(job: Train, source: Source, context: DistributedContext) -> str:

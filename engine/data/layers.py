@@ -36,6 +36,7 @@ from .source import (
     WindowSpec,
 )
 
+FEWEST_PLACES = 3  # for a figure of a class that says much
 _POINT_METRES = 1.8  # the stand that a labelled point is taken to speak for: a Vust chip
 _POINT_PIXELS = 80  # the same where the pixel size is unknown
 _POINT_CLASS_WIDTH = 8  # pixels
@@ -43,6 +44,7 @@ _FEWEST_PIXELS_PER_CLASS = 20
 _WIDTH_PER_THICKNESS = 3  # a square has 2, so the rule spares a compact shape with a ragged edge
 # These bound only time and memory.
 _PROBES, _PROBES_PER_LABEL = 20_000, (2, 40)
+_MOST_CLUSTERED = 1000
 _WINDOWS_PER_READING = 256
 _WINDOW_VALUES_PER_READING = 48_000_000
 
@@ -210,7 +212,18 @@ class LayerSource(Source):
             method=self._spatial_method([first, *further], windows.gap),
             outlines=outlines,
             folds=folds,
+            thin_classes=list(self.thin_classes(windows.gap)),
         )
+
+    def thin_classes(self, gap: int) -> dict[int, int]:
+        """Those with labels that may validate in too few separate places, and in how many."""
+        places = {}
+        for k in range(len(self.legend)):
+            own = self.labels[(self.labels.classes == k) & self.labels.independent]
+            # An even choice of many labels lies in as many places.
+            own = own[np.arange(0, len(own), 1 + len(own) // _MOST_CLUSTERED)]
+            places[k] = len(np.unique(splits.clusters(own, gap))) if len(own) else 0
+        return {k: count for k, count in places.items() if count < FEWEST_PLACES}
 
     def _spatial_method(self, folds: list[splits.Fold], full_gap: int) -> str:
         folds = [fold for fold in folds if len(fold.validation)]

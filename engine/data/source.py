@@ -106,6 +106,7 @@ class Split:
     method: str  # a sentence for the report
     outlines: dict[str, Any]  # for the report's picture: each part's shapes, or its chips by class
     folds: Sequence[tuple[Subset, Subset]] = ()  # further pairs of training and validation
+    thin_classes: Sequence[int] = ()  # those whose labels lie in few separate places
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -30,7 +30,7 @@ class Accuracy:
 
     def show_progress(self, stage: str, share: float) -> None:
         """Only for the slow steps of a first map, or of a change of scale."""
-        if self.live.is_on and (stage == "Sampling the site" or not self.live.overlay.pictures):
+        if self.live.is_on and (stage == "Sampling the site" or not self._has_map):
             self.label.setText(f"{stage}: {share:.0%}")
 
     def show_training(self) -> None:

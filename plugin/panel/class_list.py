@@ -32,7 +32,7 @@ class ClassList(QObject):
         self.snapshot: Snapshot | None = None
         self.entries: list[Entry] = []
         self.reading = Worker(self)
-        self._scores: dict[str, float] = {}
+        self._scores: dict[str, str] = {}
         self._last_read: Snapshot | None = None
         self._latest: Snapshot | None = None
         self._waiting: list[Callable[[], object]] = []
@@ -61,7 +61,7 @@ class ClassList(QObject):
         else:
             action()
 
-    def show_scores(self, scores: dict[str, float]) -> None:
+    def show_scores(self, scores: dict[str, str]) -> None:
         self._scores = {class_key(name): score for name, score in scores.items()}
         self._list()
 

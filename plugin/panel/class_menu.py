@@ -22,11 +22,22 @@ class ClassMenu(QMenu):
         form = class_list.form
         super().__init__(form)
         self.form, self.class_list, self.attempt, self.say = form, class_list, attempt, say
+        self._said = ""
+        class_list.edited.connect(self._unsay)
         self.aboutToShow.connect(self._fill)
         form.edit_class.setMenu(self)
         form.add_class.clicked.connect(lambda: attempt(self._add))
         form.classes.customContextMenuRequested.connect(self._pop_up)
         form.classes.itemDoubleClicked.connect(lambda: self._edit(self._rename))
+
+    def _tell(self, text: str) -> None:
+        self._said = text
+        self.say(text)
+
+    def _unsay(self) -> None:
+        """Undo no longer takes that edit back."""
+        if self._said and self.form.status.text() == self._said:
+            self.say("")
 
     def _edit(self, action: Callable[[], object]) -> None:
         self.about_to_edit.emit()
@@ -79,7 +90,7 @@ class ClassMenu(QMenu):
     def _change(self, old: str, new: str) -> None:
         legend.rename(self.form.layer, old, new)
         self.class_list.choose_next(new)
-        self.say(f"The labels of '{old}' are now '{new}'. Undo takes that back.")
+        self._tell(f"The labels of '{old}' are now '{new}'. Undo takes that back.")
 
     def _recolour(self) -> None:
         (entry,) = (entry for entry in self.class_list.entries if entry.name == self.form.chosen)
@@ -89,4 +100,4 @@ class ClassMenu(QMenu):
 
     def _delete(self, name: str) -> None:
         legend.delete(self.form.layer, name)
-        self.say(f"'{name}' and its labels are deleted. Undo brings them back.")
+        self._tell(f"'{name}' and its labels are deleted. Undo brings them back.")

@@ -36,7 +36,7 @@ class Panel(QgsDockWidget):
     def __init__(self, iface: Any) -> None:
         super().__init__("Calluna", iface.mainWindow())
         self.setObjectName("CallunaPanel")
-        self.canvas = iface.mapCanvas()
+        self.iface, self.canvas = iface, iface.mapCanvas()
         form = self.form = Form()
         self.setWidget(form.in_scroll_area())
         attempt, say = self._attempt, self.say
@@ -53,7 +53,7 @@ class Panel(QgsDockWidget):
         self.review = Review(self.canvas, form, say)
         self.advice = Advice(iface, self.review, self.link, attempt)
         self.tools = LabelTools(iface, form, self.link, attempt, say)
-        self.keys = Keys(self.tools.outlining, self.review, attempt)
+        self.keys = Keys(iface, self.tools.outlining, self.review, attempt)
         self._labels_digest = self._why_no_imagery = ""
         self._is_closed = False
         self._connect_buttons()
@@ -87,6 +87,7 @@ class Panel(QgsDockWidget):
             (self.sources.imagery_changed, self._open_imagery),
             (self.sources.labels_changed, self._open_labels),
             (self.class_list.read, self._follow_labels),
+            (self.class_list.read, self.review.follow_undo),
             (self.class_list.renumbered, self.advice.stop),
             (self.class_menu.about_to_edit, self.advice.stop),
             (self.class_menu.about_to_edit, self.tools.outlining.keep),
@@ -116,6 +117,7 @@ class Panel(QgsDockWidget):
         project = QgsProject.instance()
         return [
             (self.canvas.mapToolSet, self._refresh),
+            (self.iface.currentLayerChanged, self._refresh),
             (project.readProject, self._restore),
             (project.cleared, self._restore),
             (project.writeProject, self._store),

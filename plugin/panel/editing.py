@@ -61,6 +61,8 @@ def edit_step(layer: QgsVectorLayer, title: str) -> Iterator[None]:
         layer.destroyEditCommand()
         raise
     layer.endEditCommand()
+    if (node := QgsProject.instance().layerTreeRoot().findLayer(layer.id())) is not None:
+        node.setItemVisibilityCheckedParentRecursive(True)  # or the edit would not be seen
     layer.triggerRepaint()
 
 

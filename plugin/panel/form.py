@@ -83,7 +83,11 @@ class _ClassTree(QTreeWidget):
     def __init__(self) -> None:
         super().__init__()
         self.setHeaderLabels(["Key", "Class", "Labels", "m²", "Score"])
-        self.headerItem().setToolTip(4, "The class's F1 score on held-out labels, in percent")
+        self.headerItem().setToolTip(
+            4,
+            "The class's F1 score on held-out labels, in percent. In brackets, it rests on fewer "
+            "than three separate stands, and says little.",
+        )
         self.setRootIsDecorated(False)
         self.setContextMenuPolicy(Qt.ContextMenuPolicy.CustomContextMenu)
         header = self.header()
@@ -205,7 +209,7 @@ class Form(QWidget):
         self,
         entries: list[Entry],
         totals: dict[str, Total],
-        scores: dict[str, float],
+        scores: dict[str, str],
         chosen: str | None,
     ) -> None:
         """`totals` and `scores` are by `class_key`."""
@@ -213,14 +217,13 @@ class Form(QWidget):
         self.classes.clear()
         for position, entry in enumerate(entries):
             _, labels, area = totals.get(class_key(entry.name), Total())
-            score = scores.get(class_key(entry.name))
             item = QTreeWidgetItem(
                 [
                     KEYS[position] if position < len(KEYS) else "",
                     entry.common or entry.name,
                     f"{labels:,}",
                     f"{area:,.1f}" if area < 100 else f"{area:,.0f}",
-                    "" if score is None else f"{100 * score:.0f}",
+                    scores.get(class_key(entry.name), ""),
                 ]
             )
             swatch = QPixmap(12, 12)

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
+from qgis.core import QgsVectorLayer
 from qgis.PyQt.QtGui import QKeySequence
 from qgis.PyQt.QtWidgets import QShortcut
 
@@ -15,7 +17,8 @@ from .work import Attempt
 
 
 class Keys:
-    def __init__(self, outlining: Outlining, review: Review, attempt: Attempt) -> None:
+    def __init__(self, iface: Any, outlining: Outlining, review: Review, attempt: Attempt) -> None:
+        self.iface = iface
         form = self.form = review.form
         self.outlining, self.review = outlining, review
 
@@ -28,7 +31,7 @@ class Keys:
         self._for_labels += [key("H", form.hide_map.click), key("U", form.doubt.click)]
         self._for_answers = [key(name, self._accept) for name in ("Return", "Enter")]
         self._for_answers.append(key("Escape", self._escape))
-        self._skip = key("N", review.skip)
+        self._skip, self._undo = key("N", review.skip), key("Ctrl+Z", form.undo.click)
 
     def enable(self) -> None:
         """Only those that have a use now, so that QGIS keeps the rest."""
@@ -37,6 +40,9 @@ class Keys:
         for key in self._for_answers:
             key.setEnabled(bool(self.review.waiting or self.outlining.draft))
         self._skip.setEnabled(bool(self.review.waiting))
+        # QGIS undoes only in the selected layer, and has no use for the key on a raster.
+        is_vector = isinstance(self.iface.activeLayer(), QgsVectorLayer)
+        self._undo.setEnabled(self.form.layer is not None and not is_vector)
 
     def _pick(self, position: int) -> None:
         self.outlining.keep()

@@ -25,6 +25,8 @@ from .form import Form
 from .link import Link, Message
 from .work import Attempt
 
+_DOT_RADIUS = 4  # in dots of the screen
+
 
 @dataclass
 class _Draft:
@@ -89,6 +91,7 @@ class Outlining(EditingTool):
     def discard(self) -> None:
         if self.draft is not None and self.draft.ticket is not None:
             self.link.cancel(self.draft.ticket)
+            self.setCursor(Qt.CursorShape.CrossCursor)
         self._end_preview()
 
     def _end_preview(self) -> None:
@@ -106,6 +109,9 @@ class Outlining(EditingTool):
             self.draft = _Draft(self.chosen_class(), labels.id(), image.crs())
             self.previewing.emit()
         at = self.toLayerCoordinates(image, point)
+        if self.draft.shape is None:  # the engine may have a fit to finish first
+            dot = _DOT_RADIUS * self.canvas().mapUnitsPerPixel()
+            self.band.setToGeometry(QgsGeometry.fromPointXY(point).buffer(dot, 4))
         self.draft.clicks.append([at.x(), at.y(), not removes])
         self._ask(self.draft)
 
@@ -114,6 +120,7 @@ class Outlining(EditingTool):
         if draft is not None:
             draft.is_outdated = draft.ticket is not None
             if draft.ticket is None:
+                self.setCursor(Qt.CursorShape.BusyCursor)
                 draft.ticket = self.link.ask(
                     "outline",
                     partial(self._hear, draft),
@@ -130,6 +137,7 @@ class Outlining(EditingTool):
 
     def _take(self, draft: _Draft, answer: Message) -> None:
         draft.ticket = None
+        self.setCursor(Qt.CursorShape.CrossCursor)
         if "refusal" in answer:
             draft.clicks = draft.clicks[:-1]
             if draft is self.draft and not draft.clicks:

@@ -33,6 +33,7 @@ class Review:
     def __init__(self, canvas: QgsMapCanvas, form: Form, say: Callable[[str], None]) -> None:
         self.canvas, self.form, self.say = canvas, form, say
         self.waiting: list[Step] = []
+        self._edits: list[tuple[int, list[Step]]] = []  # the undo stack's index, and what waited
         self.frame = rubber_band(canvas, "yellow", 2)
         self._noun, self._ending, self._total = "", "", 0
         self._view, self._was_hidden = QgsRectangle(), False
@@ -74,14 +75,29 @@ class Review:
 
     def accept(self) -> None:
         if self.waiting:
-            if action := self.waiting[0].accept:
-                action()
-            self.skip()
+            self._edit(self.waiting[0].accept or (lambda: None))
 
     def answer(self, name: str) -> None:
         if self.waiting and (action := self.waiting[0].answer):
-            action(name)
-            self.skip()
+            self._edit(partial(action, name))
+
+    def follow_undo(self) -> None:
+        """Go back to a step whose answer was undone."""
+        while (
+            self.waiting
+            and self._edits
+            and self.form.layer.undoStack().index() < self._edits[-1][0]
+        ):
+            self.waiting = self._edits.pop()[1]
+            self._ask()
+
+    def _edit(self, action: Callable[[], None]) -> None:
+        stack = self.form.layer.undoStack()
+        before = stack.index()
+        action()
+        if stack.index() > before:
+            self._edits.append((stack.index(), list(self.waiting)))
+        self.skip()
 
     def skip(self) -> None:
         if len(self.waiting) > 1:
@@ -97,7 +113,8 @@ class Review:
             self.form.hide_map.setChecked(self._was_hidden)
             if goes_back:
                 self._look_at(self._view)
-            self.say(self._ending)
+            edits = f"You made {len(self._edits)} change(s). " if self._edits else ""
+            self.say(edits + self._ending)
 
     def close(self) -> None:
         self.end()
@@ -109,6 +126,7 @@ class Review:
             self.say(ending)
             return
         self.waiting, self._noun, self._ending, self._total = steps, noun, ending, len(steps)
+        self._edits = []
         self._view, self._was_hidden = self.canvas.extent(), self.form.hide_map.isChecked()
         self.form.hide_map.setChecked(True)
         self.canvas.setFocus()

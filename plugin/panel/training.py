@@ -31,7 +31,7 @@ class Training(NamedTuple):
     inputs: str  # a digest of the labels and of the rasters' names
     stamps: dict[str, str]  # of the rasters' files
     accuracy: str
-    scores: dict[str, float]
+    scores: dict[str, str]  # as the list shows them
     warnings: list[str]
     is_saved: bool = False
 
@@ -95,13 +95,12 @@ class Trainer(QObject):
         )
 
         def trained(result: dict[str, Any]) -> None:
-            classes = (result["validation"] or {}).get("classes", [])
             training = Training(
                 model=Path(result["model_file"]),
                 inputs=inputs,
                 stamps=stamps(result["imagery_files"]),
                 accuracy=_accuracy(result),
-                scores={one["name"]: one["f1"] for one in classes if one["f1"] is not None},
+                scores=_scores(result),
                 warnings=result["warnings"],
             )
             self._keep(training)
@@ -163,6 +162,16 @@ class Trainer(QObject):
             for file in (earlier.model, earlier.report):
                 file.unlink(missing_ok=True)
         self.changed.emit()
+
+
+def _scores(result: dict[str, Any]) -> dict[str, str]:
+    scores = {}
+    for entry in (result["validation"] or {}).get("classes", []):
+        if entry["f1"] is not None:
+            percent = f"{100 * entry['f1']:.0f}"
+            is_thin = entry["name"] in result["thin_classes"]
+            scores[entry["name"]] = f"({percent})" if is_thin else percent
+    return scores
 
 
 def _accuracy(result: dict[str, Any]) -> str:

@@ -49,12 +49,14 @@ class Visibility(QObject):
             self.uncover()
             self._hidden = covering
         else:
-            for node in filter(
-                None, map(QgsProject.instance().layerTreeRoot().findLayer, self._hidden)
-            ):
+            for node in self._nodes_of_hidden():
                 node.setItemVisibilityChecked(True)
             self._hidden = []
         self.update()
+
+    def _nodes_of_hidden(self) -> list[QgsLayerTreeLayer]:
+        nodes = QgsProject.instance().layerTreeRoot().findLayers()
+        return [node for node in nodes if node.layerId() in self._hidden]
 
     def _covering(self) -> list[QgsLayerTreeLayer]:
         image, covering = self.form.image.currentLayer(), []

@@ -139,7 +139,7 @@ def place(
     if contested >= 1:
         progress.warn(
             f"Labels of different classes overlap in {drawn.path}, and that ground is left out. "
-            "Check labels shows where."
+            "Checking the labels shows where."
         )
     return labels, legend
 

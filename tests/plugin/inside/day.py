@@ -129,9 +129,8 @@ def check_the_accuracy_and_each_classes_score_follow():
     wait_until(
         lambda: "right on held-out" in FORM.accuracy.text() and PANEL.trainer.is_current, 300
     )
-    assert len([item for item in rows() if item.text(4).isdigit()]) >= 2
+    assert len([item for item in rows() if item.text(4).strip("()").isdigit()]) >= 2
     assert FORM.report.isEnabled()
-    screenshot("map")
 
 
 def check_one_key_hides_the_map_and_another_shows_its_doubts():
@@ -145,7 +144,6 @@ def check_one_key_hides_the_map_and_another_shows_its_doubts():
     pictures = lambda: PANEL.live.overlay.pictures.values()  # noqa: E731
     wait_until(lambda: pictures() and not any(one.classes for one in pictures()), 30)
     assert {value for one in pictures() for value in one.image.bits().asstring(99)} <= {0, 1, 2}
-    screenshot("unsure")
     send("key", "u")
     wait_until(live_map_is_right, 30)
 
@@ -167,6 +165,7 @@ def check_the_map_follows_the_brush_and_its_undoing():
     before = area_of("rosa_rugosa")
     click_map(beside(ROSE, 0.3))
     assert 0 < area_of("rosa_rugosa") < before
+    utils.iface.setActiveLayer(IMAGE)
     for _ in range(3):
         send("key", "ctrl+z")
     assert not labels_of("rosa_rugosa")
@@ -202,6 +201,9 @@ def check_suggestions_are_answered_with_one_key_on_the_bare_image():
     assert CANVAS.extent().width() < view.width()
     assert not PANEL.live.overlay.isVisible()
     screenshot("suggest")
+    send("key", "1")
+    send("key", "ctrl+z")
+    wait_until(lambda: FORM.status.text().startswith("Place 1 of"), 5)
     for key in ("Return", "n", "8", "Escape"):
         send("key", key)
     added = [feature for feature in FORM.layer.getFeatures() if feature.id() not in before]
