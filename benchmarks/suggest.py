@@ -45,7 +45,7 @@ def answer(site: Site, labels: Path, squares: np.ndarray, out: Path) -> list[boo
         shapely.to_wkb(shapes),
         [np.array(names, object), np.array(origins, object)],
         ["class", "origin"],
-        geometry_type="Polygon",
+        geometry_type="Unknown",
         crs=known.crs and known.crs.to_wkt(),
     )
     return mixed

@@ -2,7 +2,7 @@
 
 Squares inside stands are clustered by their features, weighted by the model's doubt, and the most
 typical square of each cluster is proposed (after Prabhu et al. 2021). The constants were chosen on
-seeds 0 to 2 of `benchmarks.suggest`.
+seeds 0 to 2 and 6 of `benchmarks.suggest`.
 """
 
 from __future__ import annotations
@@ -22,9 +22,10 @@ from ..training.incremental import Learnt
 from ..training.tiles import Tiles
 from .candidates import Candidates, find_candidates
 
-_PUREST_SHARE = 0.25  # of the candidates of each class
+_PUREST_SHARE = 0.5  # of the candidates of each class
 _LEAST_CHOICE = 3  # candidates for each place, where there are so many
-_LEAST_DOUBT = 0.05
+_SPREAD_DOUBT = 0.05  # keeps the spread of a sure square finite
+_LEAST_DOUBT = 0.003
 _BAND_WEIGHT = 4  # or the trunk's many features would drown the few bands
 _COMPONENTS = 24
 _CLUSTERED = 4000  # candidates, drawn by their weight
@@ -69,7 +70,7 @@ def _mixedness(found: Candidates) -> np.ndarray:
         return ranks
 
     # Probabilities that are near a tie vary the most, even inside a stand.
-    of_scores = _ranks(found.score_spread / np.sqrt(found.doubt + _LEAST_DOUBT))
+    of_scores = _ranks(found.score_spread / np.sqrt(found.doubt + _SPREAD_DOUBT))
     return ranks_in_class(of_scores + ranks_in_class(found.colour_spread))
 
 
