@@ -1,18 +1,17 @@
 """Choose the places where a new label would teach the most.
 
-Squares inside stands are clustered by their features, weighted by the model's doubt, and the most
-typical square of each cluster is proposed (after Prabhu et al. 2021). The constants were chosen on
-seeds 0 to 2 and 6 of `benchmarks.suggest`.
+Among squares inside stands, it picks one by one the square that best stands for the doubtful ones
+that no earlier pick resembles. The constants were chosen on seeds 0 to 2 and 6 of
+`benchmarks.suggest`.
 """
 
 from __future__ import annotations
 
-import warnings
 from typing import NamedTuple
 
 import numpy as np
 import shapely
-from scipy.cluster.vq import kmeans2
+from scipy.spatial.distance import cdist
 
 from ..errors import CallunaError
 from ..geo.labels.shapes import Labels
@@ -28,7 +27,6 @@ _SPREAD_DOUBT = 0.05  # keeps the spread of a sure square finite
 _LEAST_DOUBT = 0.003
 _BAND_WEIGHT = 4  # or the trunk's many features would drown the few bands
 _COMPONENTS = 24
-_CLUSTERED = 4000  # candidates, drawn by their weight
 
 
 class Place(NamedTuple):
@@ -47,12 +45,15 @@ def suggest(
         raise CallunaError(
             f"No unlabelled ground was found on {learnt.source.stack.main.path}.{remedy}"
         )
-    enough = max(round(_PUREST_SHARE * len(found.squares)), _LEAST_CHOICE * count)
-    found = found.select(np.lexsort((_mixedness(found), found.is_at_edge))[:enough])
+    least = _LEAST_CHOICE * count
+    inner = np.argsort(found.is_at_edge, kind="stable")[: max(least, np.sum(~found.is_at_edge))]
+    found = found.select(inner)
+    purest = np.argsort(_mixedness(found))[: max(least, round(_PUREST_SHARE * len(inner)))]
+    found = found.select(purest)
     names = learnt.source.legend.names
     return [
         Place(found.squares[index], names[found.likely[index]], names[found.second[index]])
-        for index in _typical(found, count, learnt, rng)
+        for index in _typical(found, count, learnt)
     ]
 
 
@@ -78,24 +79,23 @@ def _ranks(values: np.ndarray) -> np.ndarray:
     return (values.argsort().argsort() + 0.5) / len(values)
 
 
-def _typical(found: Candidates, count: int, learnt: Learnt, rng: np.random.Generator) -> list[int]:
-    """One from each cluster, the heaviest cluster first. No two are near each other."""
+def _typical(found: Candidates, count: int, learnt: Learnt) -> list[int]:
+    """A greedy, weighted choice of medoids. No two are near each other."""
     mean, gain = mean_and_gain(found.features)
     gain[: learnt.samples.features.local[-1].shape[1]] *= _BAND_WEIGHT
     points = (found.features - mean) * gain
     points = points @ principal_axes(points)[:_COMPONENTS].T if gain.any() else points[:, :1]
     weights = np.sqrt(found.doubt + _LEAST_DOUBT)  # a model can be sure and wrong
-    drawn = points[rng.choice(len(points), _CLUSTERED, p=weights / weights.sum())]
-    with warnings.catch_warnings(action="ignore"):  # about clusters that end up empty
-        clusters = min(count, len(np.unique(drawn, axis=0)))
-        centres, members = kmeans2(drawn, clusters, minit="++", seed=rng)
-    heaviest = np.argsort(-np.bincount(members, minlength=clusters), kind="stable")
+    distances = cdist(points, points).astype(np.float32)
+    # Starting from a bound, the first pick is the heart of one group and not the middle of all.
+    to_nearest_pick = np.full(len(points), np.median(distances), np.float32)
     chosen: list[int] = []
     is_free = np.ones(len(points), bool)
-    for centre in centres[np.resize(heaviest, count)]:
+    for _ in range(count):
         if is_free.any():
-            distances = np.where(is_free, np.square(points - centre).sum(axis=1), np.inf)
-            chosen.append(int(distances.argmin()))
+            gains = np.maximum(to_nearest_pick - distances, 0) @ weights.astype(np.float32)
+            chosen.append(int(np.where(is_free, gains, -1).argmax()))
+            to_nearest_pick = np.minimum(to_nearest_pick, distances[chosen[-1]])
             square = found.squares[chosen[-1]]
             is_free &= ~shapely.dwithin(found.squares, square, np.sqrt(square.area) / 2)
     return chosen

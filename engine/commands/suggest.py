@@ -8,7 +8,7 @@ import numpy as np
 
 from ..annotation.layer import LAYER, write_labels
 from ..annotation.suggestions import suggest
-from ..data.layers import LayerSubset, source_of_present_classes
+from ..data.layers import LayerSource, LayerSubset, source_of_present_classes
 from ..errors import CallunaError
 from ..geo.imagery.stack import open_stack
 from ..geo.labels.files import place, read_drawn
@@ -30,6 +30,7 @@ def run(job: Suggest) -> Result:
     with open_stack(job.image, job.lidar) as stack:
         drawn = read_drawn(job.labels, job.class_field, job.layer, job.labels_crs)
         labels, legend = place(drawn, stack.grid, stack.main.path)
+        LayerSource(stack, labels, legend).require_two_classes(job.labels)
         labels = labels[LayerSubset(stack, labels, len(legend)).on_data()]
         if len(set(labels.classes)) < 2:
             raise CallunaError(

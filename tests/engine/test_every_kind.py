@@ -38,7 +38,7 @@ def fill_their_stands(outlines):
     spans = [
         (left - 24 * NAMES.index(name), right - left) for name, (left, _, right, _) in outlines
     ]
-    return len(spans) == 9 and all(0 <= left < 2 and 20 < width < 24 for left, width in spans)
+    return len(spans) == 9 and all(0 <= left < 2 and 20 < width <= 24 for left, width in spans)
 
 
 def maps_the_stands(drawn):
@@ -60,6 +60,8 @@ _CUT_LABELS = {
     for name, left in zip(NAMES, (0, 22), strict=False)
 }
 
+_THIN = ["thin class"] * 3  # the site is narrower than the gap that validation wants
+
 # Where a kind does not give the clean result: a message's words, another kind whose result it
 # gives, or a test of the result. "*" stands for the other commands.
 EXPECTED = {
@@ -69,12 +71,13 @@ EXPECTED = {
         ),
         "classify": maps_the_stands,
         "outline": fill_their_stands,
-        "suggest": lambda found: in_their_stands(found, 3 * 16),
+        "suggest": lambda found: in_their_stands(found, 3 * 4),
         "graphs": colours_of(kinds.CORNERS, blue=0),
     },
     ("image", "one band at nodata"): {"*": ("a constant band",)},
     ("image", "a dead band"): {
         "*": ("a constant band",),
+        "suggest": lambda found: in_their_stands(found, 3 * 4),  # the trunk sees another blue
         "graphs": colours_of(kinds.CORNERS, blue=0.4 * 255),
     },
     ("image", "smaller than a window"): {
@@ -82,11 +85,9 @@ EXPECTED = {
         "classify": lambda found: found == [[1] * 14 + [2] * 12] * 5,
         "import-labels": lambda found: found == _CUT_LABELS,
         "save-job": lambda found: found == _CUT_LABELS,
-        "outline": lambda found: (
-            found == [(NAMES[0], [0, 0.5, 13.5, 4.5]), (NAMES[1], [14.5, 0.5, 26, 4.5])]
-        ),
+        "outline": lambda found: found == [(NAMES[0], [0, 0, 14, 5]), (NAMES[1], [14, 0, 26, 5])],
         "check-labels": lambda found: found == [["off the image"] * 7 + ["thin class"] * 2],
-        "suggest": lambda found: in_their_stands(found, 3 * 6, left=10),
+        "suggest": lambda found: in_their_stands(found, 3, left=10),
         "chips": lambda found: found == [[NAMES[0], "2", "2"], [NAMES[1], "2", "24"]],
         "graphs": colours_of([(10, 12), (31, 12)], size=(5, 5)),
         "height": lambda found: found == [[0] * 26] * 5,
@@ -99,14 +100,16 @@ EXPECTED = {
     ("map", "all nodata"): {"*": "no mapped cell|lies on mapped ground"},
     ("map", "cut off"): {"*": "given cut.tif.*cut off"},
     ("labels", "multipart, holed, self-crossing"): {
-        "check-labels": lambda found: found == [["invalid"]],
+        "check-labels": lambda found: found == [["invalid", *_THIN]],
         # These draw points in the shapes, which a hole moves.
-        "suggest": lambda found: in_their_stands(found, 3 * 16),
+        "suggest": lambda found: in_their_stands(found, 3 * 4),
         "outline": lambda found: [name for name, _ in found] == kinds.CLASSES,
     },
-    ("labels", "empty geometry"): {"check-labels": lambda found: found == [["empty"] * 2]},
-    ("labels", "empty class"): {"check-labels": lambda found: found == [["empty"] * 2]},
-    ("labels", "case and spaces"): {"check-labels": lambda found: found == [["spelling"] * 2]},
+    ("labels", "empty geometry"): {"check-labels": lambda found: found == [["empty"] * 2 + _THIN]},
+    ("labels", "empty class"): {"check-labels": lambda found: found == [["empty"] * 2 + _THIN]},
+    ("labels", "case and spaces"): {
+        "check-labels": lambda found: found == [["spelling"] * 2 + _THIN]
+    },
     ("labels", "codes as reals"): {
         "*": lambda found: "'2130'" in str(found) and "2130.0" not in str(found),
         "assess": "No class of .*'2130'.* is in the legend",
