@@ -66,12 +66,13 @@ def readings_of(
 
     def read(chosen: np.ndarray) -> MarkedPatch:
         # On the map's own grid, a mark's features do not depend on the marks that it is read with.
-        box = around(marks.select(chosen), windows.side).snapped(windows.step)
+        near = marks.select(chosen)
+        box = around(near, windows.side).snapped(windows.step)
         patch = stack.read(box)
-        rows, columns = marks.rows - box.top, marks.columns - box.left
-        valid = chosen[patch.valid[rows[chosen], columns[chosen]]]
-        facts = (rows, columns, classes, labels, places, turns)
-        return MarkedPatch(patch, *(fact[valid] for fact in facts))
+        rows, columns = near.rows - box.top, near.columns - box.left
+        valid = patch.valid[rows, columns]
+        facts = (fact[chosen[valid]] for fact in (classes, labels, places, turns))
+        return MarkedPatch(patch, rows[valid], columns[valid], *facts)
 
     return [partial(read, chosen) for chosen in neighbourhoods(marks, side)]
 
