@@ -1,9 +1,9 @@
 """Draw a few labels on densely labelled sites, map each site, and score the whole map.
 
-python -m benchmarks.few_labels SITES TOOL scrub hogweed dunes beet --method auto --method unet
+python -m benchmarks.few_labels TOOL SITES/scrub SITES/hogweed --method auto --method unet
 
-SITES has a folder for each site, with image.tif, truth.tif and perhaps height.tif. TOOL is the
-script that comes with the sites, which draws the labels from the truth and scores a map.
+Each site's folder has image.tif, truth.tif and perhaps height.tif. TOOL is the script that comes
+with the sites, which draws the labels from the truth and scores a map.
 """
 
 from __future__ import annotations
@@ -15,15 +15,15 @@ from statistics import mean
 import click
 
 from .measure import calluna, measure
+from .sites import Site, site_options
 
 PEERS = ("pixel-forest", "filter-bank", "unet")
 FIGURES = ("overall", "macro_f1", "small_patches", "cover_error", "seconds")
-PATH = click.Path(exists=True, resolve_path=True, path_type=Path)
 
 
-def draw_map(method: str, site: Path, labels: Path, out: Path) -> float:
+def draw_map(method: str, site: Site, labels: Path, out: Path) -> float:
     """The seconds that training and mapping take together."""
-    rasters = [path for path in (site / "image.tif", site / "height.tif") if path.exists()]
+    rasters = [site.image, *site.lidar]
     if method in PEERS:
         return measure(
             sys.executable, "-m", "benchmarks.peers", method, labels, out, *rasters
@@ -41,39 +41,30 @@ def show(name: str, runs: list[dict[str, float]]) -> dict[str, float]:
 
 
 @click.command(help=__doc__)
-@click.argument("sites", type=PATH)
-@click.argument("tool", type=PATH)
-@click.argument("names", nargs=-1, required=True)
+@site_options
 @click.option("--method", "methods", multiple=True, default=["auto"], help=f"A model, or {PEERS}.")
 @click.option("--per-class", default=10)
-@click.option("--seed", "seeds", multiple=True, default=[3, 4, 5], help="Others shaped `fast`.")
-@click.option("--work", default="build/benchmarks", type=click.Path(path_type=Path))
 def main(
-    sites: Path,
     tool: Path,
-    names: list[str],
-    methods: list[str],
-    per_class: int,
+    folders: list[Path],
     seeds: list[int],
     work: Path,
+    methods: list[str],
+    per_class: int,
 ) -> None:
-    work.mkdir(parents=True, exist_ok=True)
-
-    def run(method: str, name: str, seed: int) -> dict[str, float]:
-        labels = work / f"{name}-{per_class}-{seed}.gpkg"
+    def run(method: str, site: Site, seed: int) -> dict[str, float]:
+        labels = site.draw(work / f"{site.folder.name}-{per_class}-{seed}.gpkg", per_class, seed)
         out = work / f"{labels.stem}-{method}.tif"
-        options = ["--per-class", per_class, "--seed", seed]
-        measure(sys.executable, tool, "draw", sites / name, labels, *options)
-        seconds = draw_map(method, sites / name, labels, out)
-        scored = measure(sys.executable, tool, "score", sites / name, labels, out)
-        result = {**scored.result, "seconds": seconds}
-        show(f"  {method}, {name}, seed {seed}", [result])
+        seconds = draw_map(method, site, labels, out)
+        result = {**site.score(labels, out), "seconds": seconds}
+        show(f"  {method}, {site.folder.name}, seed {seed}", [result])
         return result
 
     for method in methods:
-        of_sites = [
-            show(f"{method}, {name}", [run(method, name, seed) for seed in seeds]) for name in names
-        ]
+        of_sites = []
+        for folder in folders:
+            runs = [run(method, Site(folder, tool), seed) for seed in seeds]
+            of_sites.append(show(f"{method}, {folder.name}", runs))
         show(f"{method}, mean", of_sites)
 
 

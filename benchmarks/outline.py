@@ -23,7 +23,7 @@ from engine.geo.labels.shapes import Labels
 from engine.geo.patch import window_at
 from engine.training.incremental import IncrementalLearner
 
-from .sites import PATH, Site
+from .sites import Site, site_options
 
 CLICKS = 30
 
@@ -48,10 +48,7 @@ def score(site: Site, outliner: Outliner, row: int, column: int) -> tuple[float,
 
 
 @click.command(help=__doc__)
-@click.argument("tool", type=PATH)
-@click.argument("folders", type=PATH, nargs=-1, required=True)
-@click.option("--seed", "seeds", multiple=True, default=[3, 4, 5], help="Others shaped Outline.")
-@click.option("--work", default="build/benchmarks", type=click.Path(path_type=Path))
+@site_options
 def main(tool: Path, folders: list[Path], seeds: list[int], work: Path) -> None:
     for folder in folders:
         site = Site(folder, tool)

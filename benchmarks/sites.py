@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 import click
@@ -11,6 +12,18 @@ import rasterio
 from .measure import measure
 
 PATH = click.Path(exists=True, resolve_path=True, path_type=Path)
+
+
+def site_options(command: Callable[..., None]) -> Callable[..., None]:
+    """The script that comes with the sites, their folders, the seeds and a folder to work in."""
+    for decorate in (
+        click.option("--work", default="build/benchmarks", type=click.Path(path_type=Path)),
+        click.option("--seed", "seeds", multiple=True, default=[3, 4, 5], help="Others tuned it."),
+        click.argument("folders", type=PATH, nargs=-1, required=True),
+        click.argument("tool", type=PATH),
+    ):
+        command = decorate(command)
+    return command
 
 
 class Site:

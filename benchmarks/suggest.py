@@ -19,7 +19,7 @@ from engine import api
 from engine.geo.grid import Box, apply_affine
 from engine.geo.vectors.features import read_features
 
-from .sites import PATH, Site
+from .sites import Site, site_options
 
 ROUNDS, EACH_ROUND, AT_RANDOM = 2, 20, 80
 LEAST_PURITY = 0.8
@@ -80,10 +80,7 @@ def compare(site: Site, seed: int, work: Path) -> dict[str, dict[str, float]]:
 
 
 @click.command(help=__doc__)
-@click.argument("tool", type=PATH)
-@click.argument("folders", type=PATH, nargs=-1, required=True)
-@click.option("--seed", "seeds", multiple=True, default=[3, 4, 5], help="Others shaped Suggest.")
-@click.option("--work", default="build/benchmarks", type=click.Path(path_type=Path))
+@site_options
 def main(tool: Path, folders: list[Path], seeds: list[int], work: Path) -> None:
     for folder in folders:
         runs = [compare(Site(folder, tool), seed, work) for seed in seeds]

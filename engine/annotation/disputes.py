@@ -29,8 +29,8 @@ def disputed(source: LayerSource, learner: IncrementalLearner) -> Iterator[tuple
         _MARKS // len(checked), *_MARKS_PER_LABEL
     )
     with progress.span(0, 0.6):
-        samples = learner.samples(source, marks_in(labels, counts, rng))
-    untrained = learner.untrained(source)
+        untrained = learner.untrained(source)
+        samples = learner.samples(untrained, source, marks_in(labels, counts, rng))
     ids, first, members = np.unique(samples.labels, return_index=True, return_inverse=True)
     classes = samples.classes[first]
     # Dealt out class by class, so that each fold leaves examples of every class.

@@ -22,7 +22,7 @@ from ..geo.legend import Legend
 from ..geo.patch import Patch, random_view, reach_of_views, window_at
 from ..runtime import progress
 from . import sampling, splits
-from .marking import around, neighbourhoods, readings_of, sample_site, tile_side
+from .marking import around, neighbourhoods, readings_of, sample_site, reading_side
 from .marks import Marks, choose_marks
 from .source import (
     MarkedReading,
@@ -140,7 +140,7 @@ class LayerSubset(Subset):
     def _neighbourhoods(self, centres: sampling.Centres, most: int) -> list[sampling.Centres]:
         return [
             sampling.Centres(*(column[near[start : start + most]] for column in centres))
-            for near in neighbourhoods(centres, tile_side(self.stack.channels))
+            for near in neighbourhoods(centres, reading_side(self.stack.channels))
             for start in range(0, len(near), most)
         ]
 

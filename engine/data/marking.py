@@ -29,7 +29,7 @@ _PAIRS_PER_BAND = 50  # a cube's noise covariance needs them; chosen on folds of
 _GOLDEN_RATIO = (1 + 5**0.5) / 2
 
 
-def tile_side(channels: int, window: int = _WIDEST_READING) -> int:
+def reading_side(channels: int, window: int = _WIDEST_READING) -> int:
     """Windows that are centred in one such tile are read together."""
     fitting = math.isqrt(_VALUES_PER_READING // channels)
     return min(_WIDEST_READING, _WINDOWS_ACROSS_READING * window, fitting)
@@ -60,7 +60,7 @@ def readings_of(
     side: int | None = None,
 ) -> list[MarkedReading]:
     """A reading for each tile of `side`. It leaves out the marks that have no data."""
-    side = side or tile_side(stack.channels, windows.side)
+    side = side or reading_side(stack.channels, windows.side)
     places = np.column_stack([np.full(len(marks.rows), image), marks.rows, marks.columns])
     turns = turns_of(marks, side)
 
@@ -120,6 +120,6 @@ def sample_site(
     unknown = np.full(len(rows), UNKNOWN)
     marks = Marks(rows, columns, unknown, turned=np.zeros(len(rows), bool))
     # Single squares have one size, and so make batches. A cube's cost is in reading the margins.
-    together = tile_side(stack.channels, side) if stack.sensor.is_cube else side
+    together = reading_side(stack.channels, side) if stack.sensor.is_cube else side
     readings = readings_of(stack, image, marks, windows, unknown, unknown, together)
     return SiteSample(pixels, np.arange(len(pixels)) // 2, readings)

@@ -80,7 +80,7 @@ def _pieces(shapes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return shapely.normalize(pieces[is_filled]), of_shape[is_filled]
 
 
-def turns_of(marks: Marks, tile_side: int) -> np.ndarray:
+def turns_of(marks: Marks, reading_side: int) -> np.ndarray:
     """All turned marks of a tile share a turn, so that the trunk sees the tile only twice."""
-    tiles = 3 * (marks.rows // tile_side) + marks.columns // tile_side
+    tiles = 3 * (marks.rows // reading_side) + marks.columns // reading_side
     return marks.turned * (1 + tiles % (TURNS - 1))

@@ -14,7 +14,7 @@ import shapely
 import torch
 
 from ..data.layers import LayerSource, LayerSubset, layer_source
-from ..data.marking import neighbourhoods, tile_side
+from ..data.marking import neighbourhoods, reading_side
 from ..data.marks import Marks, choose_marks
 from ..data.source import WindowSpec
 from ..errors import CallunaError, listing
@@ -82,7 +82,7 @@ class IncrementalLearner:
         trainer = self.untrained(source)
         quotas = trainer.quotas(trainer.recipe(source.labelled_pixels))
         marks = choose_marks(source.labels, quotas, self.steps.marks_rng())
-        samples = self.samples(source, marks)
+        samples = self.samples(trainer, source, marks)
         missing = np.setdiff1d(np.arange(len(source.legend)), samples.classes)
         if len(missing):
             raise CallunaError(
@@ -119,11 +119,10 @@ class IncrementalLearner:
         predictor.to(self.steps.context.device)
         return trainer
 
-    def samples(self, source: LayerSource, marks: Marks) -> Samples:
-        """At the marks that have data, in the order in which Train reads them."""
-        trainer, labels = self.untrained(source), source.labels
-        windows, kept = windows_of(trainer), self._scale.marks
-        tiles = neighbourhoods(marks, tile_side(self.stack.channels, windows.side))
+    def samples(self, trainer: FastTrainer, source: LayerSource, marks: Marks) -> Samples:
+        """At the marks that have data, in Train's order. `untrained` last gave the trainer."""
+        labels, windows, kept = source.labels, windows_of(trainer), self._scale.marks
+        tiles = neighbourhoods(marks, reading_side(self.stack.channels, windows.side))
         marks = marks.select(np.concatenate([np.empty(0, int), *tiles]))
         columns = (marks.rows, marks.columns, marks.turned)
         keys = list(zip(*(column.tolist() for column in columns), strict=True))
