@@ -1,4 +1,5 @@
-PYTHON ?= python3
+PYTHON_VERSION := $(shell cat .python-version)
+PYTHON ?= python$(PYTHON_VERSION)
 QGIS_VERSIONS ?= 3.44.7 3.40.3
 BIN := .venv/bin
 READY := .venv/.ready
@@ -6,6 +7,8 @@ READY := .venv/.ready
 # Bytecode is kept, as hundreds of child processes would each compile the engine again.
 PYTEST := OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= \
 	$(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal
+COMPILE := $(BIN)/uv pip compile --quiet --universal --python-version $(PYTHON_VERSION) \
+	--no-header --no-annotate
 SHIPPED := __init__.py metadata.txt pb_tool.cfg LICENSE README.md CHANGELOG.md requirements.txt \
 	engine plugin resources
 
@@ -43,8 +46,8 @@ wheel: $(READY)
 clean:
 	rm -rf build dist demo
 
-$(READY): pyproject.toml requirements.txt requirements-dev.txt
-	$(PYTHON) -m venv .venv
+$(READY): .python-version pyproject.toml requirements.txt requirements-dev.txt
+	$(PYTHON) -m venv --clear .venv
 	$(BIN)/pip install --quiet -r requirements.txt -r requirements-dev.txt
 	$(BIN)/pip install --quiet --no-deps --editable .
 	touch $@
@@ -57,11 +60,9 @@ $(READY): pyproject.toml requirements.txt requirements-dev.txt
 # Pins every library at the newest release that pyproject.toml allows. torch pins its own GPU
 # libraries, and its builds differ by machine, so it alone has no checksum.
 lock: $(READY)
-	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
-		pyproject.toml $(LOCK_ARGS) | grep -vE '^(nvidia|cuda|triton)' > requirements.txt
+	$(COMPILE) pyproject.toml $(LOCK_ARGS) | grep -vE '^(nvidia|cuda|triton)' > requirements.txt
 	grep -hE '^uv==' requirements-dev.txt | cat - requirements.txt | grep -vE '^torch(vision)?==' \
-		| $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header \
-		--no-annotate --no-deps --generate-hashes - > resources/engine-lock.txt
+		| $(COMPILE) --no-deps --generate-hashes - > resources/engine-lock.txt
 	grep -E '^torch(vision)?==' requirements.txt >> resources/engine-lock.txt
 
 # All that an offline set-up needs on this kind of machine.

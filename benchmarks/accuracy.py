@@ -3,8 +3,6 @@
 python -m benchmarks.accuracy DATA vust neon --model fast --seeds 3
 """
 
-from __future__ import annotations
-
 import csv
 from collections.abc import Callable
 from functools import partial

@@ -3,8 +3,6 @@
 python -m benchmarks.decode image.tif
 """
 
-from __future__ import annotations
-
 import math
 import os
 from concurrent.futures import ThreadPoolExecutor

@@ -1,7 +1,5 @@
 """Training and mapping rates on this machine's devices. It needs no data and no download."""
 
-from __future__ import annotations
-
 import os
 import sys
 import time

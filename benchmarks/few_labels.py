@@ -6,8 +6,6 @@ Each site's folder has image.tif, truth.tif and perhaps height.tif. TOOL is the 
 with the sites, which draws the labels from the truth and scores a map.
 """
 
-from __future__ import annotations
-
 import sys
 from pathlib import Path
 from statistics import mean

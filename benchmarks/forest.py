@@ -1,7 +1,5 @@
 """The usual script: scikit-learn's forest of 100 trees on single pixels, mapped tile by tile."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 import click

@@ -53,7 +53,7 @@ def timed(action: Callable[[], object]) -> float:
 
 
 def longest_stall() -> float:
-    gaps = [after - before for before, after in zip(ticks, ticks[1:])]  # noqa: B905, RUF007
+    gaps = [after - before for before, after in zip(ticks, ticks[1:])]
     ticks.clear()
     return max(gaps)
 

@@ -1,7 +1,5 @@
 """Run a command as a whole process, and measure its time and memory."""
 
-from __future__ import annotations
-
 import json
 import os
 import subprocess

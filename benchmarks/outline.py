@@ -6,8 +6,6 @@ Purity is the share of an outline that is of the clicked class. IoU is against t
 the click, within the outline's reach. Ground without truth counts for neither.
 """
 
-from __future__ import annotations
-
 from pathlib import Path
 
 import click

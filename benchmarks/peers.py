@@ -3,8 +3,6 @@
 python -m benchmarks.peers filter-bank labels.gpkg map.tif image.tif [height.tif]
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from pathlib import Path
 

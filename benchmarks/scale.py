@@ -3,8 +3,6 @@
 python -m benchmarks.scale QUILT MODEL [--train]
 """
 
-from __future__ import annotations
-
 import math
 from pathlib import Path
 

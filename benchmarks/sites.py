@@ -1,7 +1,5 @@
 """A densely labelled site, with the truth that stands in for a person who labels it."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Callable
 from pathlib import Path

@@ -6,8 +6,6 @@ FOLDER holds ortho.tif or image.tif, or hsi.tif and chm.tif. Training is not tim
 in --work are used again.
 """
 
-from __future__ import annotations
-
 import shutil
 import sys
 from pathlib import Path

@@ -6,8 +6,6 @@ Each square gets the class that most of it has in the truth, even where a person
 mixed. Random squares are as wide as the median suggested one. Train and Classify make the maps.
 """
 
-from __future__ import annotations
-
 from pathlib import Path
 
 import click

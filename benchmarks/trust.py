@@ -1,7 +1,5 @@
 """How far a model's confidence and unfamiliarity can be trusted, and what it finds on a quilt."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 import click

@@ -6,8 +6,6 @@
 Warnings are issued as `CallunaWarning`. Other messages go to the logger `calluna`.
 """
 
-from __future__ import annotations
-
 import inspect
 import logging
 import warnings

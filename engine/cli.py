@@ -1,7 +1,5 @@
 """The command line, built from the task declarations."""
 
-from __future__ import annotations
-
 import atexit
 import gc
 import io

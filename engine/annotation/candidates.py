@@ -1,7 +1,5 @@
 """Squares of unlabelled ground all over the site, with what the model makes of each."""
 
-from __future__ import annotations
-
 import math
 from functools import partial
 from typing import NamedTuple

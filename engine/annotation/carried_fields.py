@@ -1,7 +1,5 @@
 """The fields that a label keeps from the feature that it was made from."""
 
-from __future__ import annotations
-
 import re
 
 import numpy as np

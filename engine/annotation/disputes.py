@@ -1,7 +1,5 @@
 """Find the labels that a model trained without them takes for another class."""
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Iterator
 

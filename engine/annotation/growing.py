@@ -1,7 +1,5 @@
 """Find a stand without a model, by growing a region of like colour and roughness."""
 
-from __future__ import annotations
-
 import math
 
 import cv2

@@ -1,7 +1,5 @@
 """Calluna's label layer: a GeoPackage with the tables `labels` and `legend`."""
 
-from __future__ import annotations
-
 import re
 import sqlite3
 from collections.abc import Iterable, Mapping, Sequence

@@ -1,7 +1,5 @@
 """From clicks to the outline of the stand under them."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 

@@ -1,7 +1,5 @@
 """Find what is wrong with labels: their shapes, names, places and classes."""
 
-from __future__ import annotations
-
 import difflib
 from collections import Counter
 from collections.abc import Iterator

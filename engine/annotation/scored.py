@@ -3,8 +3,6 @@
 The constants were chosen on seeds 0 to 2 and 6 of `benchmarks.outline`.
 """
 
-from __future__ import annotations
-
 import cv2
 import numpy as np
 import shapely

@@ -5,8 +5,6 @@ that no earlier pick resembles. The constants were chosen on seeds 0 to 2 and 6 
 `benchmarks.suggest`.
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

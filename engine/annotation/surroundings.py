@@ -1,7 +1,5 @@
 """The ground within reach of a click, on a grid of cells."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The Annotate task."""
 
-from __future__ import annotations
-
 from ..annotation.layer import read_legend_table, save_labels
 from ..errors import CallunaError, listing
 from ..geo.datasets import read_grid

@@ -1,7 +1,5 @@
 """The Assess task."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 from ..errors import CallunaError

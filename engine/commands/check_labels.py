@@ -1,7 +1,5 @@
 """The Check labels task."""
 
-from __future__ import annotations
-
 from collections import Counter
 from functools import partial
 

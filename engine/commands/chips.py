@@ -1,7 +1,5 @@
 """The Chips task."""
 
-from __future__ import annotations
-
 from ..data.chip_export import cut_chips
 from ..data.chip_files import INDEX
 from ..io.outputs import staging

@@ -1,7 +1,5 @@
 """The Classify task."""
 
-from __future__ import annotations
-
 import hashlib
 import math
 import time

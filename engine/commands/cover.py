@@ -1,7 +1,5 @@
 """The Cover task."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import partial
 

@@ -1,7 +1,5 @@
 """The Demo task."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 from ..demo.scenes import Scene, write_rgb_scene, write_spectral_scene

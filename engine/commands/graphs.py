@@ -1,7 +1,5 @@
 """The Graphs task: the paper's graphs for a set of chips, as tensors and as layers."""
 
-from __future__ import annotations
-
 import json
 import os
 import shutil

@@ -1,7 +1,5 @@
 """The Height task: a LAS or LAZ cloud to terrain, surface and canopy-height rasters."""
 
-from __future__ import annotations
-
 import math
 from contextlib import ExitStack
 

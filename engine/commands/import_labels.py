@@ -1,7 +1,5 @@
 """The Import labels task."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The Info task."""
 
-from __future__ import annotations
-
 from ..errors import listing
 from ..evaluation.metrics import describe_headline
 from ..models.card import read_card

@@ -1,7 +1,5 @@
 """The Outline task."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import replace
 

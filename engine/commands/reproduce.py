@@ -1,7 +1,5 @@
 """The Reproduce task."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """The Sample task."""
 
-from __future__ import annotations
-
 from functools import partial
 
 import numpy as np

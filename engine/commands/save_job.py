@@ -1,7 +1,5 @@
 """The Save job task."""
 
-from __future__ import annotations
-
 import json
 import shutil
 from pathlib import Path

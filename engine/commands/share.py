@@ -1,7 +1,5 @@
 """The Share task."""
 
-from __future__ import annotations
-
 import json
 
 from safetensors import safe_open

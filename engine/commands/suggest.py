@@ -1,7 +1,5 @@
 """The Suggest task: where a new label would teach the most."""
 
-from __future__ import annotations
-
 from functools import partial
 
 import numpy as np

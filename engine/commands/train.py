@@ -1,7 +1,5 @@
 """The Train task."""
 
-from __future__ import annotations
-
 import hashlib
 from dataclasses import asdict, replace
 from typing import Any

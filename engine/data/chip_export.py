@@ -1,7 +1,5 @@
 """Cut labelled ground into a folder of small images for each class."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from pathlib import Path

@@ -1,7 +1,5 @@
 """A folder of chips for each class, and the table that says which chips share their ground."""
 
-from __future__ import annotations
-
 import json
 import os
 import re

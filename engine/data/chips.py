@@ -1,7 +1,5 @@
 """Training data from chips: small images of one class each."""
 
-from __future__ import annotations
-
 import hashlib
 from dataclasses import dataclass, replace
 from functools import partial

@@ -1,7 +1,5 @@
 """Labelled windows from several images, as one source."""
 
-from __future__ import annotations
-
 import hashlib
 import math
 from collections.abc import Sequence

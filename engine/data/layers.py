@@ -1,7 +1,5 @@
 """Training data from a raster stack and labels drawn on it."""
 
-from __future__ import annotations
-
 import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -22,7 +20,7 @@ from ..geo.legend import Legend
 from ..geo.patch import Patch, random_view, reach_of_views, window_at
 from ..runtime import progress
 from . import sampling, splits
-from .marking import around, neighbourhoods, readings_of, sample_site, reading_side
+from .marking import around, neighbourhoods, reading_side, readings_of, sample_site
 from .marks import Marks, choose_marks
 from .source import (
     MarkedReading,

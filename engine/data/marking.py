@@ -1,7 +1,5 @@
 """Read the imagery around chosen pixels: those in labels, or an even sample of the site."""
 
-from __future__ import annotations
-
 import math
 from contextlib import closing
 from dataclasses import replace

@@ -4,8 +4,6 @@ A label's pixels depend on that label alone, and the other labels only set how m
 taken. So an edit leaves most pixels chosen, and the live map can keep their features.
 """
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 

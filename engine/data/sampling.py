@@ -1,7 +1,5 @@
 """Choose the pixels that training windows are centred on."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

@@ -1,7 +1,5 @@
 """What training needs of labelled data, whether it comes as layers or as chips."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

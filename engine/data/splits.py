@@ -1,7 +1,5 @@
 """Divide labels between training and validation."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from dataclasses import replace

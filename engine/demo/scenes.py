@@ -1,7 +1,5 @@
 """Generate small synthetic heaths whose true classes are known. Nothing in them was measured."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Count a map's classes under drawn reference polygons, or under a reference raster."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import NamedTuple
 

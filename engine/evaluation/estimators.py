@@ -4,8 +4,6 @@ These are Stehman's (2014) estimators, which allow a point's mapped class to dif
 stratum, as it can over a plot. Where the two agree they are those of Olofsson et al. (2014).
 """
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """A random forest on single pixels: the usual tool, as a yardstick on the same split."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 import numpy as np

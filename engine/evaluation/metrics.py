@@ -1,7 +1,5 @@
 """Accuracy figures from a confusion matrix [true class, mapped class]."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """How reference data relates to a map: by class, and to the ground that its model learnt from."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Sequence

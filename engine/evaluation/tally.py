@@ -1,7 +1,5 @@
 """Count, for each labelled shape, which classes a map gives its pixels."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 

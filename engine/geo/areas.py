@@ -1,7 +1,5 @@
 """Areas and distances in metres, in any CRS."""
 
-from __future__ import annotations
-
 import math
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """Open raster files, and turn GDAL's failures into messages."""
 
-from __future__ import annotations
-
 import re
 import warnings
 from collections.abc import Iterator

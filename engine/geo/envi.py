@@ -1,7 +1,5 @@
 """What GDAL leaves open about an ENVI file: where a header's data is, and whether it is whole."""
 
-from __future__ import annotations
-
 import math
 from pathlib import Path
 

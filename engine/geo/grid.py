@@ -1,7 +1,5 @@
 """Pixel grids, and boxes of pixels on them."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -84,7 +82,9 @@ class Box(NamedTuple):
         return self.moved(-outer.top, -outer.left)
 
     def clipped(self, other: Box) -> Box:
-        return Box(*map(max, self[:2], other[:2]), *map(min, self[2:], other[2:]))
+        return Box(
+            *map(max, self[:2], other[:2], strict=True), *map(min, self[2:], other[2:], strict=True)
+        )
 
     def in_cells(self, cell: int) -> Box:
         """The cells of `cell` pixels that this box touches."""

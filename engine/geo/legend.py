@@ -1,7 +1,5 @@
 """Classes with their names, codes and colours."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence

@@ -1,7 +1,5 @@
 """A piece of imagery in memory, and the augmented views of it."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import cv2

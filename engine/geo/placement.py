@@ -1,7 +1,5 @@
 """Where a raster lies: by its transform, or by its control points."""
 
-from __future__ import annotations
-
 import numpy as np
 from affine import Affine
 from rasterio.io import DatasetReader

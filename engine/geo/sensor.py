@@ -1,7 +1,5 @@
 """What a model was trained to read."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 # These are set by judgement.

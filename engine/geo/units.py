@@ -1,7 +1,5 @@
 """Units of length, as EPSG codes, CRSs and free text name them."""
 
-from __future__ import annotations
-
 import math
 import re
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Join graphs into a batch for torch-geometric's layers."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Sequence
 

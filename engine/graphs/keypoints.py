@@ -1,7 +1,5 @@
 """SIFT keypoints, each joined to its nearest neighbours."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import cv2

@@ -1,7 +1,5 @@
 """The grid graph: a node for each pixel, joined to the four beside it."""
 
-from __future__ import annotations
-
 import math
 
 import cv2

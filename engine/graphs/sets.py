@@ -1,7 +1,5 @@
 """Load a set that the Graphs task wrote, for use with torch-geometric."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterator
 from pathlib import Path

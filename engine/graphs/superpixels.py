@@ -1,7 +1,5 @@
 """Graphs whose nodes are SLIC superpixels, each with the mean and deviation of its colour."""
 
-from __future__ import annotations
-
 import cv2
 import numpy as np
 from skimage.segmentation import slic

@@ -1,7 +1,5 @@
 """Outputs appear by rename, so a failed run leaves an earlier file whole."""
 
-from __future__ import annotations
-
 import glob
 import os
 import shutil

@@ -1,7 +1,5 @@
 """The files beside an output that other programs read as part of it."""
 
-from __future__ import annotations
-
 import os
 import re
 from itertools import count

@@ -1,7 +1,5 @@
 """Read tables as spreadsheets save them, and write ones that spreadsheets cannot run."""
 
-from __future__ import annotations
-
 import csv
 import io
 import math

@@ -1,7 +1,5 @@
 """The cells of Excel and OpenDocument workbooks, as text."""
 
-from __future__ import annotations
-
 import warnings
 import zipfile
 import zlib

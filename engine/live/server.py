@@ -5,8 +5,6 @@ A request is a line of JSON with `do`, which names a method of `Site`, and that 
 `answer` or a `refusal` with the same one. `cancel` stops the request that has its ticket.
 """
 
-from __future__ import annotations
-
 import json
 import queue
 import threading

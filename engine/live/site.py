@@ -1,7 +1,5 @@
 """The imagery that the panel has open, its labels, and the answers to the panel's requests."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Generator
 from contextlib import suppress
 from pathlib import Path
@@ -80,7 +78,7 @@ class Site:
             box = Box.around(self.stack.grid.to_pixels(np.array([shapely.box(*extent)]), None))
             self._view = View(box, max(1.0, np.hypot(*box.shape)) / dots, doubt)
 
-    def paint(self) -> Generator[None, None, None]:
+    def paint(self) -> Generator[None]:
         if self._view is None:
             return
         try:

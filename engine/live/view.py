@@ -1,7 +1,5 @@
 """Draw the part of the map that the user looks at, tile by tile from the middle outwards."""
 
-from __future__ import annotations
-
 import base64
 import math
 import zlib
@@ -48,9 +46,7 @@ class Painter:
     def start_over(self) -> None:
         self._sent = {}
 
-    def paint(
-        self, learnt: Learnt, view: View, calibration: Calibration | None
-    ) -> Generator[None, None, None]:
+    def paint(self, learnt: Learnt, view: View, calibration: Calibration | None) -> Generator[None]:
         """Yields after each tile, so that a new request need not wait for the rest."""
         cell = learnt.predictor.layout.cell
         every = 2 ** max(0, math.floor(math.log2(view.pixels_per_dot / cell)))

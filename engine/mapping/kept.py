@@ -1,7 +1,5 @@
 """The fast model's features of one tile, kept so that each new fit can score them."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The one loop that turns imagery into class scores, a tile at a time."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing

@@ -1,7 +1,5 @@
 """Turn scored tiles into the finished parts of a map and its companion rasters."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """The part of an image that is to be mapped."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Join the inputs of several windows into one batch."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

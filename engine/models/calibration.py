@@ -1,7 +1,5 @@
 """Confidence that means what it says."""
 
-from __future__ import annotations
-
 import numpy as np
 import torch
 from scipy.optimize import minimize_scalar

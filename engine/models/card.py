@@ -1,7 +1,5 @@
 """The JSON half of a model file: all but the weights. Reading it does not need torch."""
 
-from __future__ import annotations
-
 import json
 import re
 from dataclasses import asdict, dataclass

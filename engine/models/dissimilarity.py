@@ -1,7 +1,5 @@
 """How unlike the training data a cell is: the score that Classify calls unfamiliarity."""
 
-from __future__ import annotations
-
 import numpy as np
 import torch
 from torch import Tensor, nn

@@ -1,7 +1,5 @@
 """A trained model as one safetensors file."""
 
-from __future__ import annotations
-
 import json
 from dataclasses import dataclass, replace
 from pathlib import Path

@@ -3,11 +3,7 @@
 Attribute names are tensor keys in users' files, so each rename since a release is listed here.
 """
 
-from __future__ import annotations
-
-from typing import Any, TypeVar
-
-T = TypeVar("T")
+from typing import Any
 
 # The first prefix that fits a key is replaced.
 _FORMAT_1_KEYS = {
@@ -39,7 +35,7 @@ def migrate_card(stored: dict[str, Any]) -> dict[str, Any]:
     return stored | {"network": "plantgraphnet-paper", "config": config}
 
 
-def migrate_tensors(tensors: dict[str, T], version: int, network: str) -> dict[str, T]:
+def migrate_tensors[T](tensors: dict[str, T], version: int, network: str) -> dict[str, T]:
     """`network` is the name on the migrated card."""
     if version > 1:
         return tensors

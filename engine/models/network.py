@@ -1,7 +1,5 @@
 """The tensor-only part of a model, which gradients train."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from itertools import chain
 from typing import ClassVar, NamedTuple

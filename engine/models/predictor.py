@@ -1,7 +1,5 @@
 """A model as mapping uses it: a preprocessor and a network, and the routes over a tile."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar

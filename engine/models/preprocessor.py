@@ -1,7 +1,5 @@
 """The part of a model that turns pixels into a network's inputs."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """The models by name. Each is imported only when asked for, as their libraries load slowly."""
 
-from __future__ import annotations
-
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, NamedTuple
 

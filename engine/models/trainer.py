@@ -1,7 +1,5 @@
 """How a model is trained: its size, recipe, targets and augmentation. Mapping needs none of it."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass

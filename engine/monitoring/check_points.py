@@ -1,7 +1,5 @@
 """Assess a map on the check points that Sample drew."""
 
-from __future__ import annotations
-
 import numpy as np
 import shapely
 

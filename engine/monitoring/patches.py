@@ -1,7 +1,5 @@
 """Trace the patches of a map tile by tile, and join those that the tiles cut."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

@@ -1,7 +1,5 @@
 """How much of each class lies in each polygon, counting parts of cells exactly."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """The chart of each unit's cover."""
 
-from __future__ import annotations
-
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch

@@ -1,7 +1,5 @@
 """Fill a template, with every value escaped and every picture inside the file."""
 
-from __future__ import annotations
-
 import base64
 import io
 import warnings

@@ -1,7 +1,5 @@
 """The report that training writes."""
 
-from __future__ import annotations
-
 from datetime import date
 from pathlib import Path
 from typing import Any

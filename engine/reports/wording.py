@@ -1,7 +1,5 @@
 """Sentences made from a model's metadata."""
 
-from __future__ import annotations
-
 from ..geo.sensor import Sensor
 from ..models.card import Card
 

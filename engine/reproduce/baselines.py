@@ -1,7 +1,5 @@
 """The methods that the papers compare with."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from pathlib import Path
 

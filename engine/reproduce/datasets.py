@@ -1,7 +1,5 @@
 """Read the papers' benchmark sets from the MATLAB files in which they are passed around."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """What each paper ran, and the overall accuracy in percent that it reports."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Run one row of a paper's table, under one split and seed."""
 
-from __future__ import annotations
-
 import shutil
 import time
 from collections.abc import Iterator

@@ -1,18 +1,12 @@
 """Keep results in memory, up to a bound."""
 
-from __future__ import annotations
-
 from collections import OrderedDict
 from collections.abc import Hashable
-from typing import Generic, TypeVar
-
-K = TypeVar("K", bound=Hashable)
-V = TypeVar("V")
 
 _BYTES_PER_ENTRY = 300  # Python's own, so that empty values are bounded too
 
 
-class Cache(Generic[K, V]):
+class Cache[K: Hashable, V]:
     """Forgets what was used longest ago. For one thread."""
 
     def __init__(self, most_bytes: int) -> None:

@@ -1,7 +1,5 @@
 """Find the fastest device, and the precision that suits it."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager
 

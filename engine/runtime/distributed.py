@@ -1,22 +1,18 @@
 """The processes that share a job: one, or the ranks that torchrun started."""
 
-from __future__ import annotations
-
 import gc
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import distributed
 
 from . import progress
 from .device import explained_memory_errors, find_device
-
-T = TypeVar("T")
 
 # Ranks wait this long for one that is slow. A dead one closes its sockets and is noticed at once.
 _PATIENCE = timedelta(minutes=30)
@@ -33,11 +29,11 @@ class DistributedContext:
         """Whether this process is the one that writes."""
         return self.rank == 0
 
-    def share(self, items: Sequence[T]) -> Sequence[T]:
+    def share[T](self, items: Sequence[T]) -> Sequence[T]:
         """This rank's part of work that every rank lists in the same order."""
         return items[self.rank :: self.size]
 
-    def gather(self, item: T) -> list[T]:
+    def gather[T](self, item: T) -> list[T]:
         """Every rank's item, on every rank."""
         if self.size == 1:
             return [item]
@@ -45,7 +41,7 @@ class DistributedContext:
         distributed.all_gather_object(items, item)
         return items
 
-    def join(self, results: Sequence[T]) -> list[T]:
+    def join[T](self, results: Sequence[T]) -> list[T]:
         """Undo `share`: every rank's results, in the order of the whole list."""
         shares = self.gather(results)
         return [shares[at % self.size][at // self.size] for at in range(sum(map(len, shares)))]

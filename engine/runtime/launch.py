@@ -1,7 +1,5 @@
 """Run a task on several devices of this machine, through torchrun."""
 
-from __future__ import annotations
-
 import json
 import os
 import re

@@ -1,7 +1,5 @@
 """The two ways that the command line shows progress: bars for people, JSON lines for QGIS."""
 
-from __future__ import annotations
-
 import json
 import sys
 import time

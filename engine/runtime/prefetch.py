@@ -1,21 +1,13 @@
 """Overlap reading with computing."""
 
-from __future__ import annotations
-
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from threading import Condition, get_ident
-from typing import TypeVar
-
-A = TypeVar("A")
-B = TypeVar("B")
 
 
-def prefetch(
-    work: Callable[[A], B], items: Iterable[A], workers: int = 1
-) -> Generator[B, None, None]:
+def prefetch[A, B](work: Callable[[A], B], items: Iterable[A], workers: int = 1) -> Generator[B]:
     """Yield `work(item)` in order, from threads that run only a little ahead of the caller."""
     pending: deque[Future[B]] = deque()
     pool = ThreadPoolExecutor(workers)

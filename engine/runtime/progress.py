@@ -1,13 +1,8 @@
 """Progress and messages, sent to whoever listens: a terminal, QGIS or nobody."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeVar
-
-T = TypeVar("T")
 
 
 class Listener:
@@ -81,7 +76,7 @@ def _overall(fraction: float) -> float:
     return start + fraction * (end - start)
 
 
-def track(items: Iterable[T], stage: str, total: int) -> Iterator[T]:
+def track[T](items: Iterable[T], stage: str, total: int) -> Iterator[T]:
     """Yield the items, reporting each as done once the caller asks for the next."""
     if total:
         listener().progress(stage, 0, total, _overall(0))

@@ -1,7 +1,5 @@
 """Draw and collate training batches ahead of the device that learns from them."""
 
-from __future__ import annotations
-
 import copy
 import sys
 import time
@@ -51,7 +49,7 @@ class _AugmentedBatches(Dataset):
 
 def batches(
     trainer: Trainer, examples: Sequence[Example], orders: Sequence[Order], seed: int
-) -> Generator[tuple[Batch, Tensor], None, None]:
+) -> Generator[tuple[Batch, Tensor]]:
     """A thread keeps up with a CPU. A GPU needs processes, which only Linux can fork cheaply."""
     on_cpu = trainer.predictor.device.type == "cpu"
     if not on_cpu:  # a forked worker may not touch the GPU

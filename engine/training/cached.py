@@ -1,7 +1,5 @@
 """Cross-validate a model whose features are computed once, and fit it to all the labels."""
 
-from __future__ import annotations
-
 import copy
 from typing import cast
 

@@ -1,7 +1,5 @@
 """The state of a fit after an epoch, kept so that a killed run can go on."""
 
-from __future__ import annotations
-
 import json
 import os
 import shutil

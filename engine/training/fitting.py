@@ -1,7 +1,5 @@
 """Fit a model to cached examples. Nothing here reads a raster, so a fit is cheap to repeat."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 

@@ -1,7 +1,5 @@
 """Train a network by gradients: encode, fit, validate, and fit again on all the labels."""
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Sequence
 from dataclasses import replace

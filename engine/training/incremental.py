@@ -3,8 +3,6 @@
 Features depend on no label, so only those of new marks are computed.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple, cast

@@ -1,7 +1,5 @@
 """From the options of Train to a model."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager

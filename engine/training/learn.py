@@ -1,7 +1,5 @@
 """What every way from a split to a model shares: validation, calibration and the figures."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """The one training loop, for every network and recipe, on one process or many."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Sequence
 from contextlib import closing

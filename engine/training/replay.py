@@ -1,7 +1,5 @@
 """Record a training step as a CUDA graph, and replay it."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Callable
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Score held-out labels with the code that draws maps."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import replace

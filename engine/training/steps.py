@@ -1,11 +1,8 @@
 """The steps from imagery to a fit of the fast model. Train and the live map both take them."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
-from typing import TypeVar
 
 import numpy as np
 
@@ -17,9 +14,6 @@ from ..runtime.device import shared_cores
 from ..runtime.distributed import DistributedContext
 from ..runtime.prefetch import prefetch
 from .fitting import DISSIMILARITY_CELLS, Fit
-
-A = TypeVar("A")
-B = TypeVar("B")
 
 _MOST_WORKERS = 8  # each holds a patch or a fit in memory
 _SITE_READINGS_AT_ONCE = 12  # they are small, so one by one most time would go on overhead
@@ -66,7 +60,7 @@ class Steps:
         dissimilarity = DissimilarityIndex.of(embedded, samples.classes[chosen], rng)
         return Fit(trainer, dissimilarity, len(samples.classes))
 
-    def in_parallel(self, work: Callable[[A], B], items: Iterable[A]) -> Iterator[B]:
+    def in_parallel[A, B](self, work: Callable[[A], B], items: Iterable[A]) -> Iterator[B]:
         # torch's MPS back end is not safe to call from two threads.
         with shared_cores(1 if self.context.device.type == "mps" else _MOST_WORKERS) as workers:
             yield from prefetch(work, items, workers)

@@ -1,7 +1,5 @@
 """Keep the features of the tiles that were last used, for the next incremental fit to score."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Generator
 from typing import Any
@@ -39,7 +37,7 @@ class Tiles:
 
     def each(
         self, learnt: Learnt, boxes: list[Box], use: Callable[[KeptTile], Any], *, keep: bool = True
-    ) -> Generator[tuple[Box, Any], None, None]:
+    ) -> Generator[tuple[Box, Any]]:
         """`use` runs on several threads. A tile without data gives None."""
         predictor, stack = learnt.predictor, self.learner.stack
         kind = predictor.network.extractor

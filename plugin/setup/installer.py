@@ -22,7 +22,7 @@ from ..environment import child_environment, proxy_variables
 from ..installation import LOCK, Installation, lock_digest, qgis_python
 from ..process import Child
 
-PYTHONS = ">=3.11,<3.14"
+ENGINE_PYTHON = "3.14"  # the newest that every library has wheels for
 _UV_PIN = re.compile(r"^(uv==\S+)((?:\s*\\\s*--hash=\S+)+)", re.MULTILINE)
 
 
@@ -97,7 +97,7 @@ class Installer:
         """Wheels fit one version of Python."""
         names = [wheel.name for wheel in self.wheels.glob("torch-*.whl")] if self.wheels else []
         found = re.search(r"-cp3(\d+)-", " ".join(names))
-        return f"3.{found[1]}" if found else PYTHONS
+        return f"3.{found[1]}" if found else ENGINE_PYTHON
 
     def _get_uv(self) -> Path:
         """Unpack uv from its wheel, once that matches the pinned hash."""

@@ -1,7 +1,5 @@
 """Gather a cloud's points in the cells of a grid, on disk."""
 
-from __future__ import annotations
-
 import errno
 import math
 import shutil

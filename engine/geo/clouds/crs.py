@@ -1,7 +1,5 @@
 """Decide a point cloud's CRS and units, from the user's options, its records and the image."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass, replace
 

@@ -1,7 +1,5 @@
 """Where a cloud's points lie, and how densely. The bounds in its header are often stale."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """The CRS and units in GeoTIFF keys, which LAS files before version 1.4 carry."""
 
-from __future__ import annotations
-
 import struct
 from dataclasses import replace
 
@@ -95,7 +93,7 @@ class GeoKeys:
                 if not crs or not (crs.is_projected or crs.is_geographic):
                     return StatedCrs()
                 return from_crs(pyproj.CRS.from_wkt(crs.to_wkt(version="WKT2_2019")))
-        except (CRSError, pyproj.exceptions.CRSError, UnicodeDecodeError):
+        except CRSError, pyproj.exceptions.CRSError, UnicodeDecodeError:
             return StatedCrs()
 
     def _linear_unit(self) -> Unit | None:

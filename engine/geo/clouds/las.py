@@ -4,8 +4,6 @@ laspy unpacks the points, but does not read the header. It trusts the header's c
 faults in what heights do not need, such as the date or the description of extra bytes.
 """
 
-from __future__ import annotations
-
 import math
 import struct
 from collections.abc import Iterator

@@ -4,8 +4,6 @@ lazrs allocates whatever a file asks for, and ends the process if that fails. So
 here first.
 """
 
-from __future__ import annotations
-
 import os
 import struct
 from bisect import bisect_left

@@ -1,7 +1,5 @@
 """What one record of a point cloud says of its CRS and units, and how WKT says it."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import dataclass, replace
 

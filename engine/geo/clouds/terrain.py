@@ -1,7 +1,5 @@
 """Continuous surfaces from cells that only some points fell in."""
 
-from __future__ import annotations
-
 import numpy as np
 from scipy import ndimage
 from scipy.interpolate import LinearNDInterpolator

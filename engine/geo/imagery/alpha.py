@@ -4,8 +4,6 @@ The tag cannot be trusted either way: GDAL calls any fourth byte band alpha, nea
 other programs drop the tag from a true one.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from itertools import islice
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Find which bands of an image are the ones that a model learnt from."""
 
-from __future__ import annotations
-
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 

@@ -1,7 +1,5 @@
 """What a raster's bands are: which hold data, in what order, and at which wavelengths."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 

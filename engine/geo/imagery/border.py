@@ -5,8 +5,6 @@ outside, and that can lie far from the window being read. So the raster is label
 only where that colour turns up, and each connected area is followed until it is decided.
 """
 
-from __future__ import annotations
-
 import heapq
 from collections.abc import Callable, Iterator
 from functools import lru_cache

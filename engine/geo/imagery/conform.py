@@ -1,7 +1,5 @@
 """Make a stack read as a model's training imagery did, or say why it cannot."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from ...errors import CallunaError

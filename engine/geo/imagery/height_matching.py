@@ -1,7 +1,5 @@
 """Make LiDAR layers read as a model's training layers did, or say why they cannot."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

@@ -1,7 +1,5 @@
 """LiDAR rasters as the networks need them: small holes filled, and free of the site's altitude."""
 
-from __future__ import annotations
-
 import re
 from functools import cached_property
 from pathlib import Path

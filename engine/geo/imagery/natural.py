@@ -1,7 +1,5 @@
 """How to show an image of many bands as the eye would see the ground."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from .bands import visible_bands

@@ -1,7 +1,5 @@
 """The range of an image's values, and how it compares with the one that a model learnt."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

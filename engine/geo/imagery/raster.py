@@ -1,7 +1,5 @@
 """One raster file, read in windows on any grid, with every kind of missing data as one mask."""
 
-from __future__ import annotations
-
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence

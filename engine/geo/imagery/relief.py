@@ -6,8 +6,6 @@ zero, and there terrain and a canopy differ: terrain rises gradually and lies op
 begins with a step and is rough.
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

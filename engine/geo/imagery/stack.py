@@ -1,7 +1,5 @@
 """An image and its LiDAR layers, aligned on one grid."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Callable, Iterator, Sequence

@@ -1,7 +1,5 @@
 """Read a raster on another grid, without blending its gaps into the values."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 

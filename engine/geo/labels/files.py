@@ -1,7 +1,5 @@
 """Read labels from a vector layer, a table of points or a raster, and place them on a grid."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from pathlib import Path
 

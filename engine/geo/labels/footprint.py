@@ -1,7 +1,5 @@
 """The outline of the ground that a model learnt from. Maps carry their part, for `assess`."""
 
-from __future__ import annotations
-
 import base64
 import json
 import zlib

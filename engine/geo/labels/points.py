@@ -1,7 +1,5 @@
 """Allow for the GPS error of labelled points."""
 
-from __future__ import annotations
-
 import numpy as np
 import shapely
 

@@ -1,7 +1,5 @@
 """A raster of class codes as training labels."""
 
-from __future__ import annotations
-
 import shutil
 import tempfile
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Labelled ground, as polygons in a grid's pixel coordinates."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from functools import cached_property
 

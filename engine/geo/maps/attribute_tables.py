@@ -1,7 +1,5 @@
 """Class names and colours from a raster attribute table, in GDAL's XML or ArcGIS's .vat.dbf."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass

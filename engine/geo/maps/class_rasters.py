@@ -1,7 +1,5 @@
 """Read any tool's raster of class codes, be it a map, a reference or labels."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Self

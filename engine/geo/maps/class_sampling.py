@@ -1,7 +1,5 @@
 """Read a class raster on another grid, with another pixel size or CRS."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

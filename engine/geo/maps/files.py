@@ -1,7 +1,5 @@
 """Write class maps and their companion rasters, and read class maps back."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Find and parse the files that other programs leave beside a raster to name its classes."""
 
-from __future__ import annotations
-
 import re
 import zipfile
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """The legends that a raster of class codes states, in itself or in the files beside it."""
 
-from __future__ import annotations
-
 import logging
 import re
 from collections.abc import Collection, Iterator
@@ -141,7 +139,7 @@ def _tiff_metadata(path: Path) -> str:
     try:
         with tifffile.TiffFile(path) as tiff:
             metadata = str(tiff.pages.first.tags.valueof(_GDAL_METADATA_TAG, ""))
-    except (tifffile.TiffFileError, OSError):  # another format, or inside an archive
+    except tifffile.TiffFileError, OSError:  # another format, or inside an archive
         return ""
     return metadata if "<GDALRasterAttributeTable" in metadata else ""
 

@@ -1,7 +1,5 @@
 """Which codes of a raster stand for no class."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path

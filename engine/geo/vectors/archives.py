@@ -1,7 +1,5 @@
 """Vector files in a zip, unpacked so that they are read exactly as the plain files are."""
 
-from __future__ import annotations
-
 import shutil
 import tempfile
 import zipfile

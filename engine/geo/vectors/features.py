@@ -1,7 +1,5 @@
 """Read vector layers and tables of points; write GeoPackages and GPX."""
 
-from __future__ import annotations
-
 import re
 import sqlite3
 import warnings
@@ -247,7 +245,7 @@ def own_legend(path: Path) -> list[Entry] | None:
         return None
     try:
         meta, _, _, columns = pyogrio.raw.read(path, "legend", read_geometry=False)
-    except (DataSourceError, DataLayerError):
+    except DataSourceError, DataLayerError:
         return None
     fields = dict(zip(meta["fields"], columns, strict=True))
     if not set(Entry._fields) <= set(fields):

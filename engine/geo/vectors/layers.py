@@ -1,7 +1,5 @@
 """Find the layer that is meant, among those of a vector file or of a zip's files."""
 
-from __future__ import annotations
-
 from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
@@ -80,7 +78,7 @@ def _may_have(layer: Layer, field: str) -> bool:
     """A broken layer may be the one that is meant, so another is not taken in its place."""
     try:
         names = layer.field_names()
-    except (DataSourceError, DataLayerError):
+    except DataSourceError, DataLayerError:
         return True
     lost_its_fields = not names and layer.source.file.suffix.lower() == ".shp"
     return lost_its_fields or find_name([field], names) is not None

@@ -1,7 +1,5 @@
 """What GDAL overlooks in a Shapefile: a missing part or end, and a missing note of its encoding."""
 
-from __future__ import annotations
-
 import struct
 from pathlib import Path
 

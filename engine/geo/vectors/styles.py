@@ -1,7 +1,5 @@
 """QGIS styles saved inside a GeoPackage, so that a layer opens styled in QGIS and QField."""
 
-from __future__ import annotations
-
 import sqlite3
 from collections.abc import Mapping, Sequence
 from contextlib import closing

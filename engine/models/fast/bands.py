@@ -1,7 +1,5 @@
 """From any sensor's bands to a photo for the trunk, and standardised channels."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 

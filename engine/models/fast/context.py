@@ -4,8 +4,6 @@ The constants were chosen on the tuning seeds of the densely labelled sites, and
 training stands.
 """
 
-from __future__ import annotations
-
 import numpy as np
 import torch
 from torch import Tensor, nn

@@ -1,7 +1,5 @@
 """What the classifiers read. None of it depends on a label, so it is computed once."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Estimate the bands that a pixel has lost, as a band at its mean makes it like no class."""
 
-from __future__ import annotations
-
 import numpy as np
 import torch
 from torch import Tensor, nn

@@ -1,7 +1,5 @@
 """The fast model as mapping uses it."""
 
-from __future__ import annotations
-
 import copy
 import math
 from collections.abc import Callable

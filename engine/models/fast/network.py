@@ -4,8 +4,6 @@ The constants were chosen on the tuning seeds of the densely labelled sites, and
 Vust's and NEON's training labels.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any, cast
 
@@ -116,7 +114,7 @@ class FastNetwork(Network):
         weights = _REGRESSION_WEIGHT * self.regression.weight[:, self.extractor.local_width :]
         weights = weights.split([stage.shape[1] for stage in stages], dim=1)
         # Resizing a few class scores gives the same as resizing many features.
-        *finer, logits = map(_projected, stages, weights)
+        *finer, logits = map(_projected, stages, weights, strict=True)
         for scores in reversed(finer):
             logits = scores + resized(logits, scores)
         return logits

@@ -3,8 +3,6 @@
 The ratios were chosen on the four densely labelled sites and on Vust's training stands.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple

@@ -4,8 +4,6 @@ Each takes values [count, width], their classes, and weights that sum to 1. The 
 chosen on seeds 0 to 2 of the densely labelled sites.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 
 import numpy as np

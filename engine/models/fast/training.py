@@ -1,7 +1,5 @@
 """How the fast model learns: features are computed once, and each fit reads only those."""
 
-from __future__ import annotations
-
 import operator
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence

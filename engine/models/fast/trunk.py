@@ -1,7 +1,5 @@
 """The first half of MobileNetV3, frozen, as plain convolutions. Mapping needs no timm."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from functools import partial
 from typing import Any, NamedTuple

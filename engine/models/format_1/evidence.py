@@ -1,7 +1,5 @@
 """From a photo to class scores at five scales, by discriminants that are fitted in closed form."""
 
-from __future__ import annotations
-
 from functools import partial
 from typing import Any, NamedTuple
 

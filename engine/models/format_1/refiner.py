@@ -1,7 +1,5 @@
 """Weighs evidence from narrow and wide windows against each other, and finds the boundaries."""
 
-from __future__ import annotations
-
 from functools import partial
 from typing import NamedTuple
 

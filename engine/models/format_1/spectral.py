@@ -1,7 +1,5 @@
 """The fast model for hyperspectral, LiDAR and coarse rasters: a small, dense network."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from typing import ClassVar
 

@@ -1,7 +1,5 @@
 """The fast model for fine imagery: texture statistics at five scales, and a learnt refiner."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 

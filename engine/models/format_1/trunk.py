@@ -1,7 +1,5 @@
 """The early layers of MobileNetV3, frozen, as plain convolutions."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import torch

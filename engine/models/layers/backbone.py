@@ -1,7 +1,5 @@
 """Pretrained image networks from timm."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Sequence
 from pathlib import Path

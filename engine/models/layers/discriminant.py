@@ -1,7 +1,5 @@
 """Closed-form projections. With few labels they hold up on new ground better than learnt ones."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import reduce
 

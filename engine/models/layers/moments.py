@@ -1,7 +1,5 @@
 """The mean and standard deviation of features over windows, leaving out cells without data."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import NamedTuple
 

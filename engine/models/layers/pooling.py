@@ -1,7 +1,5 @@
 """Means over neighbourhoods, with and without cells that lack data."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import torch

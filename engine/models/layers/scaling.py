@@ -1,7 +1,5 @@
 """Scalers that are learnt from training data and saved with the weights."""
 
-from __future__ import annotations
-
 import warnings
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Share class scores between neighbouring cells that look alike."""
 
-from __future__ import annotations
-
 from functools import partial
 
 import torch

@@ -1,7 +1,5 @@
 """Run a function over a large tile in strips. What fits a CPU's cache runs several times faster."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 
 import torch

@@ -1,7 +1,5 @@
 """Find pretrained weights. timm takes seconds to import, so it is asked only to download."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path

@@ -3,8 +3,6 @@
 Its sizes were chosen on folds of Vust's training stands.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 

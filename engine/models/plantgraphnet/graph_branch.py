@@ -1,7 +1,5 @@
 """PlantGraphNet's graph layers."""
 
-from __future__ import annotations
-
 import warnings
 
 import torch

@@ -1,7 +1,5 @@
 """PlantGraphNet as published: every layer learns, and a map is drawn window by window."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 

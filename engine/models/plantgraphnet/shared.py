@@ -1,7 +1,5 @@
 """What the published and the default PlantGraphNet share: graphs of windows, and late fusion."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 

@@ -3,8 +3,6 @@
 The paper's has its paper's settings. The default's were chosen on folds of Vust's training stands.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from pathlib import Path

@@ -1,7 +1,5 @@
 """What the networks for hyperspectral and LiDAR rasters share: inputs, output layers and routes."""
 
-from __future__ import annotations
-
 import copy
 from abc import abstractmethod
 from collections.abc import Callable, Sequence

@@ -1,7 +1,5 @@
 """CEMA-Net: two convolutional branches, feature retention, and calibrated fusion."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """The LightViT that PlantViT classifies with. Tokens are [n, rows, columns, width]."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import torch

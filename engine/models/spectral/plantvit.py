@@ -1,7 +1,5 @@
 """PlantViT: an involution extractor, a fusion integrator and a LightViT."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from itertools import pairwise
 

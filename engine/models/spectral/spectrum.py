@@ -1,7 +1,5 @@
 """Reduce hundreds of bands to a few components, and scale the LiDAR beside them."""
 
-from __future__ import annotations
-
 import numpy as np
 import torch
 from torch import Tensor, nn

@@ -3,8 +3,6 @@
 A paper recipe has its paper's settings. The others were chosen on folds of NEON's training plots.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 
