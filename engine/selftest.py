@@ -24,8 +24,9 @@ def self_test() -> str:
     with tempfile.TemporaryDirectory() as name:
         scene = write_spectral_scene(Path(name))
         model, drawn = Path(name, "model.calluna"), Path(name, "map.tif")
-        Train(image=scene.image, lidar=scene.lidar, labels=scene.labels, epochs=3, out=model).run()
-        Classify(model, scene.image, scene.lidar, out=drawn).run()
+        image, labels = (scene.image,), (scene.labels,)
+        Train(image=image, lidar=scene.lidar, labels=labels, epochs=3, out=model).run()
+        Classify(model, image, scene.lidar, out=drawn).run()
         accuracy = Assess(drawn, scene.reference).run()["overall_accuracy"]
     if accuracy < _LEAST_ACCURACY:
         raise CallunaError(f"The self-test mapped only {accuracy:.0%} of a synthetic scene right.")

@@ -29,11 +29,18 @@ from . import ICON, choices, last_model
 from .environment import engine_python
 from .handover import Handover, file_of, is_temporary
 from .headings import heading_of
+from .legends import legend_for_engine
 from .loading import FOLDER_LAYERS, folder_layers, load_on_completion, name_after_file
 from .open_outputs import flush, layers_showing, show_anew
-from .parameters import OPEN_LAYERS, RASTER_SUFFIX, definitions, key_of, open_layers_tick
+from .parameters import (
+    MORE_PREFIX,
+    OPEN_LAYERS,
+    RASTER_SUFFIX,
+    definitions,
+    key_of,
+    open_layers_tick,
+)
 from .runner import Runner
-from .styles import legend_of
 
 Values = dict[str, Any]
 
@@ -114,6 +121,18 @@ class CallunaAlgorithm(QgsProcessingAlgorithm):
             raise QgsProcessingException(str(error)) from error
 
     def _value(self, parameter: Parameter, values: Values, context: QgsProcessingContext) -> Any:
+        value, more = self._own_value(parameter, values, context), MORE_PREFIX + key_of(parameter)
+        if value is None or not _given(values, more):
+            return value
+        layers = self.parameterAsLayerList(values, more, context)
+        if isinstance(values[more], list) and len(layers) < len(values[more]):
+            raise CallunaError(self.invalidSourceError(values, more))
+        first = key_of(parameter)
+        return [value, *(self._features(first, {first: layer}, context) for layer in layers)]
+
+    def _own_value(
+        self, parameter: Parameter, values: Values, context: QgsProcessingContext
+    ) -> Any:
         key, kind = key_of(parameter), parameter.kind
         if kind is Kind.LABELS and _given(values, key + RASTER_SUFFIX):
             if _given(values, key):
@@ -122,7 +141,9 @@ class CallunaAlgorithm(QgsProcessingAlgorithm):
         if not _given(values, key):
             return None
         if kind is Kind.RASTER:
-            return self._rasters(key, values, context, many=parameter.many)
+            return self._rasters(
+                key, values, context, many=parameter.many and kind is parameter.kind
+            )
         if kind in (Kind.VECTOR, Kind.LABELS):
             return self._features(key, values, context)
         if kind in OUTPUTS:
@@ -186,7 +207,7 @@ class CallunaAlgorithm(QgsProcessingAlgorithm):
                 "choose its file instead."
             )
         self.read_files += filter(None, [file_of(layer)])
-        return self.handover.features(source, legend_of(layer))
+        return self.handover.features(source, legend_for_engine(layer))
 
     def _rasters(
         self, key: str, values: Values, context: QgsProcessingContext, *, many: bool

@@ -102,13 +102,16 @@ current: Callable[[], Choices] = in_project
 def offer(definitions: dict[str, QgsProcessingParameterDefinition]) -> None:
     """Fill in a task's dialog. A script must still name its layers."""
     application = QgsApplication.instance()
-    if "IMAGE" not in definitions or QThread.currentThread() != application.thread():
+    takes_image = bool({"IMAGE", "BEFORE"} & set(definitions))
+    if not takes_image or QThread.currentThread() != application.thread():
         return
     image, lidar, labels = current()
-    values = {"IMAGE": image and image.id(), "LIDAR": lidar and [lidar.id()]}
+    values = {"IMAGE": image, "BEFORE": image, "LIDAR": lidar}
+    values = {key: layer and layer.id() for key, layer in values.items()}
     # Import labels and Outline take other features than those being worked on.
     if labels is not None and not {"RENAME", "POINTS"} & set(definitions):
         values |= {"LABELS": labels.id(), "CLASS_FIELD": class_field(labels)}
     for key, value in values.items():
         if value and key in definitions:
-            definitions[key].setGuiDefaultValueOverride(value)
+            is_list = definitions[key].type() == "multilayer"
+            definitions[key].setGuiDefaultValueOverride([value] if is_list else value)

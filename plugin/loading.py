@@ -29,6 +29,13 @@ FOLDER_LAYERS = {
         ("Graph edges", _VECTOR, "{layers}|layername=edges"),
         ("Graph nodes", _VECTOR, "{layers}|layername=nodes"),
     ],
+    "change": [
+        ("Map of the first flight", _RASTER, "{before}"),
+        ("Map of the later flight", _RASTER, "{after}"),
+        ("Change", _RASTER, "{map}"),
+        ("Changed patches", _VECTOR, "{patches_layer}"),
+        ("Labels to review", _VECTOR, "{review_layer}"),
+    ],
     "demo": [("Synthetic heath", _RASTER, "{image}"), ("Synthetic map", _RASTER, "{map}")],
 }
 
@@ -64,7 +71,7 @@ def folder_layers(
     for name, kind, source in reversed(FOLDER_LAYERS[task]):
         try:
             filled = source.format_map(result)
-        except KeyError:  # chips without a place on the ground give no layers
+        except KeyError:  # not every run gives every layer
             continue
         layers[filled] = QgsProcessingContext.LayerDetails(name, context.project(), "", kind)
         layers[filled].forceName = True

@@ -10,7 +10,7 @@ from qgis.core import Qgis
 from ..engine.tasks import Kind, Parameter
 from . import last_model
 
-RASTER_SUFFIX = "_RASTER"
+RASTER_SUFFIX, MORE_PREFIX = "_RASTER", "MORE_"
 OPEN_LAYERS = "OPEN_LAYERS"
 
 
@@ -31,6 +31,13 @@ def definitions(parameter: Parameter) -> list[core.QgsProcessingParameterDefinit
             key + RASTER_SUFFIX, f"{parameter.title} as a raster"
         )
         made.append(_flagged(raster, "A raster of class codes, instead of features.", True, True))
+    if parameter.kind is Kind.LABELS and parameter.many:
+        more = core.QgsProcessingParameterMultipleLayers(
+            MORE_PREFIX + key,
+            f"{parameter.title} of the further images",
+            Qgis.ProcessingSourceType.VectorAnyGeometry,
+        )
+        made.append(_flagged(more, "If each image has its own: in the images' order.", True, True))
     return made
 
 

@@ -11,6 +11,7 @@ import pyogrio
 from rasterio.crs import CRS
 
 from ..errors import CallunaError
+from ..geo.codes import keeping_used_codes, with_codes
 from ..geo.colours import default_colour
 from ..geo.grid import reproject
 from ..geo.heath import HEATH, Entry
@@ -19,37 +20,42 @@ from ..geo.vectors.features import own_legend, read_legend, write_layer, writing
 from ..geo.vectors.styles import Style, add_table
 from ..io.outputs import exclusive, not_written, staging
 from ..io.tables import read_table
-from ..tasks.limits import MAX_CLASSES
+from ..tasks.limits import MAX_CLASS_CODE, MAX_CLASSES
 from ..tasks.names import class_name, fold
 
 LAYER = "labels"
 TEXT_FIELDS = ("class", "observer", "notes", "origin")
 _LEGEND_COLUMNS = (
-    "id INTEGER PRIMARY KEY AUTOINCREMENT, name TEXT, latin TEXT, common TEXT, colour TEXT"
+    "id INTEGER PRIMARY KEY AUTOINCREMENT, name TEXT, latin TEXT, common TEXT, colour TEXT, "
+    "code INTEGER"
 )
 
 
 def read_legend_table(path: Path) -> list[Entry]:
-    """A user's legend: a column of class names, and maybe Latin names, common names and colours."""
+    """A user's legend: a column of class names, and maybe other names, colours and codes."""
     table = read_table(path, ("class", "name", "species"))
 
     def optional(*names: str) -> list[str]:
         return table.column(*names) if table.find(*names) else [""] * len(table.lines)
 
     entries = []
-    for line, name, latin, common, colour in zip(
+    for line, name, latin, common, colour, code in zip(
         table.lines,
         table.column("class", "name", "species"),
         optional("latin", "latin name", "scientific name"),
         optional("common", "common name"),
         optional("colour", "color"),
+        map(class_name, optional("code")),
         strict=True,
     ):
         if colour and not re.fullmatch("#?[0-9a-fA-F]{6}", colour):
             raise CallunaError(
                 f"{path}, line {line}: '{colour}' is no colour. Write it like #9b4f96."
             )
-        entries.append(Entry(class_name(name), latin, common, colour and f"#{colour[-6:].lower()}"))
+        colour = colour and f"#{colour[-6:].lower()}"
+        # Species lists often have a column of letter codes, which no map can store.
+        number = int(code) if code.isdecimal() and int(code) <= MAX_CLASS_CODE else -1
+        entries.append(Entry(class_name(name), latin, common, colour, number))
     return entries
 
 
@@ -59,7 +65,8 @@ def _merged(entries: Iterable[Entry]) -> list[Entry]:
     found: dict[str, Entry] = {}
     for entry in entries:
         if entry.name and fold(entry.name) not in found:
-            entry = heath.get(entry.name, entry) if entry == Entry(entry.name) else entry
+            if entry == Entry(entry.name, code=entry.code):
+                entry = heath.get(entry.name, entry)._replace(code=entry.code)
             found[fold(entry.name)] = entry._replace(
                 colour=entry.colour or default_colour(entry.name, len(found))
             )
@@ -112,7 +119,10 @@ def _add_to(
             "Choose another name; Import labels can copy its features."
         )
     own = pyogrio.read_info(path, LAYER)["crs"]
-    legend, shapes = _merged([*known, *entries]), reproject(shapes, crs, own)
+    # A new class may not take its code along from another layer: a deleted one may have had it.
+    new = [entry._replace(code=-1) for entry in entries]
+    legend = keeping_used_codes(_merged([*known, *new]), known)
+    shapes = reproject(shapes, crs, own)
     try:
         return write_labels(path, own and CRS.from_user_input(own), legend, shapes, fields)
     except OSError as error:
@@ -126,6 +136,8 @@ def write_labels(
     shapes: np.ndarray,
     fields: Mapping[str, np.ndarray],
 ) -> list[Entry]:
+    rows = with_codes(legend)
+    legend = [entry for entry in rows if entry.name]
     spelled = {fold(entry.name): entry.name for entry in legend}
     columns = {
         name: np.asarray(fields.get(name, [None] * len(shapes)), object) for name in TEXT_FIELDS
@@ -145,11 +157,17 @@ def write_labels(
         "origin": "'drawn'",
     }.items():
         style.default(field, expression)
+    write_legend(path, rows)
+    style.save(path, LAYER)
+    return legend
+
+
+def write_legend(path: Path, entries: Sequence[Entry]) -> None:
     with writing(), closing(sqlite3.connect(path)) as database, database:
         add_table(database, "legend", _LEGEND_COLUMNS)
+        if "code" not in [column[1] for column in database.execute("PRAGMA table_info(legend)")]:
+            database.execute("ALTER TABLE legend ADD COLUMN code INTEGER")
         database.execute("DELETE FROM legend")
         database.executemany(
-            "INSERT INTO legend (name, latin, common, colour) VALUES (?, ?, ?, ?)", legend
+            "INSERT INTO legend (name, latin, common, colour, code) VALUES (?, ?, ?, ?, ?)", entries
         )
-        style.store(database, LAYER)
-    return legend

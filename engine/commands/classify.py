@@ -1,7 +1,6 @@
 """The Classify task."""
 
 import hashlib
-import math
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
@@ -13,35 +12,49 @@ import numpy as np
 
 from ..errors import CallunaError
 from ..geo.areas import square_metres
-from ..geo.grid import Box, Grid
+from ..geo.grid import Grid
 from ..geo.imagery.conform import conform
+from ..geo.imagery.grouping import one_image, separate_layers
+from ..geo.imagery.relighting import light_for_model
 from ..geo.imagery.stack import Stack, open_stack
 from ..geo.labels.footprint import MappedFootprint
 from ..geo.legend import Legend
 from ..geo.maps.files import CELL_TAG, Band, require_no_imagery, write_band
 from ..io.outputs import staging
 from ..mapping.pieces import Piece, map_pieces
-from ..mapping.region import choose_region
-from ..models.card import Card, read_card
+from ..mapping.region import choose_region, on_image_pixels
+from ..models.card import Card, known_grounds, read_card
 from ..models.file import Model, load_model
+from ..runtime import progress
 from ..runtime.distributed import DistributedContext, distributed_context
 from ..runtime.launch import launch, needs_launch
 from ..tasks.declare import Result
 from ..tasks.mapping import Classify
 from ..tasks.reading import Overrides
 
+_MOST_UNFAMILIAR = 0.25  # by judgement: a map with more gets a warning
+
 
 def run(job: Classify) -> Result:
     if needs_launch(job.devices):
         return launch(job, job.devices, job.device)
     card = read_card(job.model_file)
-    overrides = Overrides.of(job)
+    image, overrides = one_image(job.image), Overrides.of(job)
     as_in_training = partial(conform, trained=card.sensor, overrides=overrides)
     with (
         distributed_context(job.device) as context,
-        open_stack(job.image, job.lidar, overrides, as_in_training) as stack,
+        open_stack(image, separate_layers(job.lidar), overrides, as_in_training) as stack,
     ):
-        return draw_map(job, load_model(job.model_file, context.device), stack, context)
+        light = None if job.keep_light else light_for_model(stack, known_grounds(card), card.sensor)
+        result = draw_map(job, load_model(job.model_file, context.device), stack, context)
+    if result and result["unfamiliar_share"] > _MOST_UNFAMILIAR:
+        progress.warn(
+            f"{result['unfamiliar_share']:.0%} of {stack.main.path} is unlike anything labelled, "
+            "so the model does not hold there. Label some of that ground, and train again."
+        )
+    if result and light:
+        result["summary"] = f"{stack.names[0]}: {light}\n{result['summary']}"
+    return result and {**result, "light_matched": bool(light)}
 
 
 def draw_map(job: Classify, model: Model, stack: Stack, context: DistributedContext) -> Result:
@@ -54,7 +67,7 @@ def draw_map(job: Classify, model: Model, stack: Stack, context: DistributedCont
             pass
         return {}
     grid = stack.grid.scaled(layout.cell, layout.cell).cropped(region.cells)
-    final, cell_pixels = _on_image_pixels(grid, stack)
+    final, cell_pixels = on_image_pixels(grid, stack.native)
     tags = {CELL_TAG: str(cell_pixels), **_provenance(job, model.card, stack)}
     learnt = MappedFootprint(model.card.training.get("footprint"), stack.grid, layout.cell)
     bands = {
@@ -102,21 +115,13 @@ def _provenance(job: Classify, card: Card, stack: Stack) -> dict[str, str]:
         "CALLUNA_IMAGE": stack.image and stack.image.file_name,
         "CALLUNA_LIDAR": ", ".join(layer.raster.file_name for layer in stack.lidar),
         "CALLUNA_FLIGHT_DATE": job.flight_date or stack.flight_date,
+        "CALLUNA_LIGHT_MATCHED": stack.light and "yes",
         "CALLUNA_MAPPED_ON": date.today().isoformat(),
         "CALLUNA_MODEL": card.network,
         "CALLUNA_MODEL_FILE": job.model_file.name,
         "CALLUNA_MODEL_SHA256": digest,
     }
     return {name: value for name, value in tags.items() if value}
-
-
-def _on_image_pixels(cells: Grid, stack: Stack) -> tuple[Grid, int]:
-    """The grid of the saved map, whose cell is a whole number of the image's pixels."""
-    to_image = ~stack.native.transform @ cells.transform
-    pixels = max(1, math.floor(min(to_image.a, to_image.e) + 1e-6))
-    (left, top), (right, bottom) = to_image @ (0, 0), to_image @ (cells.width, cells.height)
-    box = Box.around(Box(top, left, bottom, right).polygon).clipped(stack.native.box)
-    return stack.native.scaled(pixels, pixels).cropped(box.in_cells(pixels)), pixels
 
 
 def _result(

@@ -4,20 +4,17 @@ from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
-import shapely
 
 from ..errors import CallunaError
-from ..geo.areas import discs, require_metres, square_metres
-from ..geo.labels.shapes import only_areas
-from ..geo.maps.files import ClassMap
-from ..geo.vectors.features import read_features, require_replaceable, write_layer
+from ..geo.areas import require_metres, square_metres
+from ..geo.vectors.features import require_replaceable, write_layer
 from ..geo.vectors.styles import Style
 from ..io.outputs import staging
 from ..io.tables import write_table
+from ..monitoring.units import read_units
 from ..monitoring.zones import Companion, class_areas_in, open_map
 from ..reports.cover_chart import MEANING, cover_chart
 from ..reports.page import as_png
-from ..runtime import progress
 from ..tasks.declare import Result
 from ..tasks.monitoring import Cover
 from ..tasks.names import fold
@@ -31,9 +28,12 @@ def run(job: Cover) -> Result:
     guard()
     with open_map(job.map, job.unclassified) as mapped:
         require_metres(mapped.grid, job.map)
-        names, shapes = _units(job, mapped)
+        names, shapes = read_units(
+            job.units, mapped.grid, job.name_field, job.layer, job.labels_crs, job.radius
+        )
         unfamiliar = Companion(job.unfamiliar, mapped, "unfamiliarity") if job.unfamiliar else None
-        split = class_areas_in(shapes, mapped, unfamiliar)
+        is_unfamiliar = (lambda box: unfamiliar.read(box) > 1) if unfamiliar else None
+        split = class_areas_in(shapes, mapped, is_unfamiliar)
     legend, grid, areas = mapped.legend, mapped.grid, split.sum(axis=1)
     if not areas.any() and job.units is None:
         raise CallunaError(f"{job.map} has no mapped cell. Classify an image with data.")
@@ -85,32 +85,6 @@ def run(job: Cover) -> Result:
         "notes": mapped.notes,
         "summary": "\n".join(lines),
     }
-
-
-def _units(job: Cover, mapped: ClassMap) -> tuple[list[str], np.ndarray]:
-    """Names, and polygons in the map's cell coordinates."""
-    if job.units is None:
-        return ["Whole map"], np.array([mapped.grid.box.polygon])
-    features = read_features(job.units, job.name_field, job.layer, job.labels_crs)
-    names = features.names(job.name_field) if job.name_field else features.ids.astype(str)
-    shapes = mapped.grid.to_pixels(features.shapes, features.crs)
-    located = np.isfinite(shapely.bounds(shapes)).all(axis=1)
-    names, shapes = names[located], shapely.make_valid(shapes[located], method="structure")
-    points = shapely.get_dimensions(shapes) == 0
-    if points.any():
-        if not job.radius:
-            raise CallunaError(
-                f"{job.units} holds points. Give the plots' radius in metres as --radius."
-            )
-        shapes[points] = discs(
-            shapely.centroid(shapes[points]), job.radius, require_metres(mapped.grid, job.map)
-        )
-    filled = shapely.area(shapes) > 0
-    if filled.sum() < len(located):
-        progress.warn(
-            f"{len(located) - filled.sum()} units of {job.units} have no area, and are left out."
-        )
-    return names[filled].tolist(), only_areas(shapes[filled])
 
 
 def _column_names(classes: Sequence[str]) -> list[str]:

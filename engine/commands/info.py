@@ -24,12 +24,15 @@ def run(job: Info) -> Result:
         lines.insert(2, f"Bands:   {listing(names, 16)}")
     if card.training.get("footprint"):
         lines.append("It holds the outlines of its labels. Copy a model to share leaves them out.")
+    if card.known_ground:
+        lines.append("It knows where and in what light it was trained, and matches later flights.")
     for part in ("validation", "test"):
         if figures := facts.get(part):
             shown = describe_headline(figures, ("overall_accuracy", "macro_f1"))
             lines.append(f"{part.capitalize()} ({facts['split']} split): {shown}")
     return {
         **card.to_dict(),
+        "known_ground": len(card.known_ground),
         "training": facts,
         "classes": list(card.legend.names),
         "validation": facts.get("validation"),

@@ -8,14 +8,13 @@ import shapely
 
 from ..errors import CallunaError, listing
 from ..geo.areas import require_metres, square_metres
-from ..geo.grid import reproject
 from ..geo.maps.files import ClassMap
 from ..geo.patch import UNKNOWN
 from ..geo.vectors.features import Features, require_replaceable, write_gpx, write_layer
 from ..geo.vectors.styles import Style
 from ..io.outputs import staging
 from ..io.tables import split_names
-from ..monitoring.patches import Pieces, joined, trace
+from ..monitoring.patches import Pieces, joined, place_fields, trace
 from ..monitoring.zones import TILE, Companion, open_map
 from ..runtime import progress
 from ..tasks.declare import Result
@@ -57,8 +56,6 @@ def run(job: Patches) -> Result:
         np.array(mapped.legend.names, object)[classes[order]],
     )
     spots = grid.to_world(shapely.point_on_surface(shapes))
-    x, y = shapely.get_coordinates(spots).T
-    longitude, latitude = shapely.get_coordinates(reproject(spots, grid.crs, "EPSG:4326")).T
     fields = {
         "patch": np.arange(1, len(order) + 1),
         "class": names,
@@ -66,10 +63,7 @@ def run(job: Patches) -> Result:
         "confidence": (sums[order] / shapely.area(shapes)).round(3)
         if confidence
         else np.full(len(order), np.nan),
-        "x": x,
-        "y": y,
-        "longitude": longitude.round(7),
-        "latitude": latitude.round(7),
+        **place_fields(spots, grid.crs),
         "done": np.zeros(len(order), bool),
     }
     notes = [f"{name}, {area:.2f} m2" for name, area in zip(names, areas, strict=True)]

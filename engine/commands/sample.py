@@ -10,7 +10,7 @@ from ..evaluation.estimators import allocate
 from ..geo.areas import require_metres, row_areas
 from ..geo.grid import Box
 from ..geo.heath import Entry
-from ..geo.maps.files import ClassMap
+from ..geo.maps.files import CHANGE_TAG, ClassMap
 from ..geo.vectors.features import Features, require_replaceable, write_gpx, write_layer
 from ..geo.vectors.styles import Style
 from ..io.outputs import staging
@@ -29,6 +29,7 @@ _DESIGN_FIELDS = (
     "position_error_m",
     "seed",
 )
+_GPS_METRES = 3.0  # the usual error of a phone's
 _RECORDED = ("class", "observer", "notes")
 _WITHIN_CELL = (0.001, 0.999)  # off the cell's edges, so that rounding cannot move a point out
 
@@ -37,9 +38,10 @@ def run(job: Sample) -> Result:
     guard = partial(require_replaceable, job.out, "check_points", _holds_field_work)
     guard()
     rng = np.random.default_rng(job.seed)
-    radius = job.position_error if job.radius is None else job.radius
     with open_map(job.map, job.unclassified) as mapped:
         require_metres(mapped.grid, job.map)
+        is_change = CHANGE_TAG in mapped.dataset.tags()
+        position_error, radius = _plot(job, is_change=is_change)
         with progress.span(0, 0.5):
             boxes, by_tile = class_areas_by_tile(mapped)
         areas = by_tile.sum(axis=0)
@@ -60,10 +62,7 @@ def run(job: Sample) -> Result:
     grid, legend, strata, total = mapped.grid, mapped.legend, drawn[:, 2].astype(int), len(drawn)
     points = grid.to_world(shapely.points(drawn[:, :2]))
     design = [np.array(legend.names, object)[strata], areas[strata], counts[strata]]
-    design += [
-        np.full(total, value)
-        for value in (areas.sum(), float(radius), job.position_error, job.seed)
-    ]
+    design += [np.full(total, value) for value in (areas.sum(), radius, position_error, job.seed)]
     fields = {
         "point": np.arange(1, total + 1),
         **{name: np.full(total, None, object) for name in _RECORDED},
@@ -72,6 +71,9 @@ def run(job: Sample) -> Result:
     choices = legend.entries + [Entry("other", colour="#888888")] * (
         legend.index_of("other") is None
     )
+    task = f"record the class that dominates within {radius:g} m"
+    if is_change:
+        choices, task = legend.entries[:2], "compare the two flights, and record same or changed"
     style = Style("marker", "class", choices)
     style.drop_down("class", choices)
     # The observer must not see what the map says.
@@ -91,9 +93,21 @@ def run(job: Sample) -> Result:
             for n, a, c in zip(legend.names, areas.tolist(), counts.tolist(), strict=True)
         ],
         "notes": mapped.notes,
-        "summary": f"{total:,} check points. At each, record the class that dominates within "
-        f"{radius:g} m.\nLayer: {job.out}\nGPX:   {job.gpx}",
+        "summary": f"{total:,} check points. At each, {task}.\nLayer: {job.out}\nGPX:   {job.gpx}",
     }
+
+
+def _plot(job: Sample, *, is_change: bool) -> tuple[float, float]:
+    """The position error and the radius, in metres."""
+    usual = 0.0 if is_change else _GPS_METRES
+    error = usual if job.position_error is None else job.position_error
+    if job.radius is not None and job.radius < error:
+        raise CallunaError(
+            f"A plot radius of {job.radius:g} m is less than the position error of {error:g} m, "
+            "so you could be judging other ground than the map. Widen the plot, or state the "
+            "error of a better GPS."
+        )
+    return error, error if job.radius is None else job.radius
 
 
 def _holds_field_work(earlier: Features) -> bool:

@@ -16,10 +16,12 @@ def run(job: Share) -> Result:
     with safe_open(job.model_file, framework="numpy") as file:
         stored = json.loads(file.metadata()[METADATA_KEY])  # in the file's own format
     stored["training"]["footprint"] = None
+    stored.pop("known_ground", None)
     with staging() as stage:
         content = save(load_file(job.model_file), {METADATA_KEY: json.dumps(stored)})
         stage.draft(job.out).write_bytes(content)
     return {
         "model_file": str(job.out),
-        "summary": f"{job.out} is the same model, without the outlines of its labels.",
+        "summary": f"{job.out} is the same model, without the outlines of its labels and the "
+        "place of its site. So it cannot match the light of a later flight there.",
     }

@@ -19,6 +19,8 @@ from ..tasks.training import Train
 from ..training.checkpoint import checkpoints_for
 from ..training.job import learn_model, open_source
 
+_LEFT_OUT_FIGURES = ("overall_accuracy", "macro_f1")
+
 
 def run(job: Train) -> Result:
     if job.chips and (kind := graph_kind(job.chips)):
@@ -69,6 +71,10 @@ def _result(job: Train, card: Card) -> Result:
     )
     if facts["validation"]:
         lines.append(weakest_classes(facts["validation"]))
+    result["left_out"] = facts.get("left_out", [])
+    for entry in result["left_out"]:
+        shown = entry["figures"] and describe_headline(entry["figures"], _LEFT_OUT_FIGURES)
+        lines.append(f"On {entry['image']}, learnt from the others: {shown or 'too few labels'}.")
     if facts["not_validated"]:
         lines.append(f"Not validated: {', '.join(facts['not_validated'])}.")
     result["summary"] = "\n".join([*lines, f"Model:  {job.out}", f"Report: {job.report}"])

@@ -192,9 +192,12 @@ class ChipSubset(Subset):
 
     def sample_site(self, windows: WindowSpec, rng: np.random.Generator) -> SiteSample:
         """How many chips a class has says nothing of its share of the ground."""
-        chips = map(self.source.read, rng.permutation(self.members)[:_CHIPS_FOR_SIZE].tolist())
+        chosen = rng.permutation(self.members)[:_CHIPS_FOR_SIZE].tolist()
+        chips = [self.source.read(index) for index in chosen]
         pixels = np.concatenate([adjacent_pairs(c.pixels, c.valid, _PAIRS, rng) for c in chips])
-        return SiteSample(pixels, np.arange(len(pixels)) // 2, readings=[])
+        squares = [chip.centre(windows.side // 2) for chip in chips]
+        squares = [one for one in squares if one.valid.any() and not self.source.sensor.is_cube]
+        return SiteSample(pixels, np.arange(len(pixels)) // 2, [], squares)
 
     def holds(self, places: np.ndarray) -> np.ndarray:
         return np.isin(places[:, 0], self.members)

@@ -3,18 +3,27 @@
 import hashlib
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, cast
 
 import numpy as np
+import shapely
 
-from .layers import LayerSource
+from ..geo.imagery.known_ground import KnownGround
+from ..geo.imagery.relighting import describe_light, match_light
+from ..geo.imagery.stack import Stack
+from ..geo.labels.footprint import footprint
+from ..geo.labels.shapes import Labels
+from ..geo.legend import Legend
+from ..runtime import progress
+from .ground import Ground
+from .layers import LayerSource, LayerSubset
 from .source import (
     MarkedReading,
     Pixels,
     Reading,
     SiteSample,
-    Source,
     Split,
     SplitPlan,
     Subset,
@@ -24,12 +33,12 @@ from .source import (
 
 @dataclass(frozen=True)
 class JoinedSubset(Subset):
-    parts: Sequence[Subset]  # one for each image
+    parts: Sequence[LayerSubset]  # one for each image
 
     def pixel_counts(self) -> np.ndarray:
         return np.sum([part.pixel_counts() for part in self.parts], axis=0)
 
-    def _filled(self) -> list[Subset]:
+    def _filled(self) -> list[LayerSubset]:
         return [part for part in self.parts if part.pixel_counts().any()]
 
     def pixels(self, count: int, rng: np.random.Generator) -> Pixels:
@@ -59,7 +68,8 @@ class JoinedSubset(Subset):
         samples = [part.sample_site(windows, rng) for part in self.parts]
         pixels = np.concatenate([sample.pixels for sample in samples])
         readings = [reading for sample in samples for reading in sample.readings]
-        return SiteSample(pixels, np.arange(len(pixels)) // 2, readings)
+        squares = [square for sample in samples for square in sample.squares]
+        return SiteSample(pixels, np.arange(len(pixels)) // 2, readings, squares)
 
     def holds(self, places: np.ndarray) -> np.ndarray:
         return np.any([part.holds(places) for part in self.parts], axis=0)
@@ -68,48 +78,88 @@ class JoinedSubset(Subset):
         return JoinedSubset([part.thinned(most // len(self.parts), rng) for part in self.parts])
 
 
-class JoinedSource(Source):
-    """The images share a sensor and a legend, and each has its own `image` number.
+class JoinedSource(LayerSource):
+    """Flights and sites with one sensor and one legend.
 
-    Each is split by itself, so no two may overlap or cut through one stand. No task builds
-    this yet: it records no footprint, and the report shows the first image's split.
+    Its own labels are the stands on the ground, and those are what is split. So ground that is held
+    out is held out of every flight.
     """
 
-    unit = "pixels"
+    def __init__(
+        self, parts: Sequence[tuple[Stack, Labels]], legend: Legend, gps_remark: str = ""
+    ) -> None:
+        self.stacks = [stack for stack, _ in parts]
+        self.ground = Ground([stack.grid for stack in self.stacks])
+        stands, self.of_images = self.ground.stands([labels for _, labels in parts])
+        super().__init__(self.stacks[0], stands, legend, gps_remark)
+        self.names = list(dict.fromkeys(name for stack in self.stacks for name in stack.names))
+        self.files = [file for stack in self.stacks for file in stack.files]
 
-    def __init__(self, sources: Sequence[LayerSource]) -> None:
-        self.sources = sources
-        self.names = [name for source in sources for name in source.names]
-        self.legend, self.sensor = sources[0].legend, sources[0].sensor
-        self.label_count = sum(source.label_count for source in sources)
-        self.labelled_pixels = sum(source.labelled_pixels for source in sources)
-        self.label_width = float(np.median([source.label_width for source in sources]))
-        self.class_widths = tuple(np.max([s.class_widths for s in sources], axis=0).tolist())
+    def known_ground(self) -> list[KnownGround]:
+        """A later flight is learnt in the first one's light, which is how it will be mapped."""
+        known: list[KnownGround] = []
+        for stack in self.stacks:
+            if (found := match_light(stack, known)) and found.light:
+                progress.say(
+                    f"{stack.main.path} is {describe_light(found.ratios)} on the same ground, so "
+                    "its light was matched to the other flight's."
+                )
+            known += filter(None, [KnownGround.of(stack)])
+        return known
+
+    def subset(self, labels: Labels) -> JoinedSubset:  # type: ignore[override]
+        parts = []
+        for image, (stack, own) in enumerate(zip(self.stacks, self.of_images, strict=True)):
+            part = own if labels is self.labels else self.ground.part_on(image, own, labels)
+            parts.append(LayerSubset(stack, part, len(self.legend), image))
+        return JoinedSubset(parts)
 
     def split(self, plan: SplitPlan, windows: WindowSpec, rng: np.random.Generator) -> Split:
-        splits = [source.split(plan, windows, rng) for source in self.sources]
-        joined = partial(_joined, splits)
-        # An image that runs out of labels to hold out ends the folds for all.
-        folds = zip(*(split.folds for split in splits), strict=False)
-        return Split(
-            training=JoinedSubset([split.training for split in splits]),
-            validation=JoinedSubset([split.validation for split in splits]),
-            test=joined("test"),
-            rest=joined("rest"),
-            whole=joined("whole"),
-            method=splits[0].method,
-            outlines=splits[0].outlines,
-            folds=[
-                (JoinedSubset([pair[0] for pair in pairs]), JoinedSubset([p[1] for p in pairs]))
-                for pairs in folds
-            ],
-        )
+        split = super().split(plan, windows, rng)
+        if plan.kind == "random" or len(self.stacks) < 2:
+            return split
+        folds = cast(list[tuple[JoinedSubset, JoinedSubset]], split.all_folds)
+        names = _distinct_names([stack.main.path for stack in self.stacks])
+        left_out = {
+            name: [_without(image, *fold) for fold in folds] for image, name in enumerate(names)
+        }
+        method = f"{split.method} Ground that was held out was held out of every image."
+        return replace(split, method=method, left_out=left_out)
 
     def digest(self) -> str:
-        digests = "".join(source.digest() for source in self.sources)
-        return hashlib.sha256(digests.encode()).hexdigest()
+        shapes = b"".join(wkb for own in self.of_images for wkb in shapely.to_wkb(own.shapes))
+        return super().digest() + hashlib.sha256(shapes).hexdigest()
+
+    def footprint(self, split: Split) -> dict[str, Any] | None:
+        grid, learnt = self.stack.grid, cast(JoinedSubset, split.whole or split.training)
+        shapes = np.concatenate(
+            [
+                grid.to_pixels(part.stack.grid.to_world(part.labels.shapes), part.stack.grid.crs)
+                for part in learnt.parts
+            ]
+        )
+        return footprint(shapes[np.isfinite(shapely.bounds(shapes)).all(axis=1)], grid)
 
 
-def _joined(splits: Sequence[Split], part: str) -> Subset | None:
-    parts = [getattr(split, part) for split in splits]
-    return JoinedSubset(parts) if all(parts) else None
+def _without(
+    image: int, training: JoinedSubset, validation: JoinedSubset
+) -> tuple[JoinedSubset, JoinedSubset]:
+    """A fold that learns from the other images, and is scored on this one.
+
+    A class that only this image has is still learnt from it, and is not scored.
+    """
+    own, held = training.parts[image], validation.parts[image]
+    others = [part for part in training.parts if part is not own]
+    is_shared = JoinedSubset(others).pixel_counts() > 0
+    own = replace(own, labels=own.labels[~is_shared[own.labels.classes]])
+    held = replace(held, labels=held.labels[is_shared[held.labels.classes]])
+    return JoinedSubset([*others, own]), JoinedSubset([held])
+
+
+def _distinct_names(paths: Sequence[Path]) -> list[str]:
+    """With as few of their folders as tell them apart, as a path can name a person."""
+    for depth in range(1, max(len(path.parts) for path in paths)):
+        names = ["/".join(path.parts[-depth:]) for path in paths]
+        if len(set(names)) == len(names):
+            return names
+    return [f"{path.name} ({number})" for number, path in enumerate(paths, 1)]

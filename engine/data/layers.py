@@ -11,6 +11,7 @@ import numpy as np
 import shapely
 
 from ..errors import CallunaError, listing
+from ..geo.imagery.known_ground import KnownGround
 from ..geo.imagery.stack import Stack
 from ..geo.labels.files import Drawn, place
 from ..geo.labels.footprint import footprint
@@ -122,7 +123,7 @@ class LayerSubset(Subset):
                 seen[near.owners[valid]] = True
         return seen
 
-    def thinned(self, most: int, rng: np.random.Generator) -> Subset:
+    def thinned(self, most: int, rng: np.random.Generator) -> LayerSubset:
         return replace(self, labels=self.labels[np.sort(rng.permutation(len(self.labels))[:most])])
 
     def readings_at(
@@ -161,15 +162,11 @@ class LayerSubset(Subset):
 class LayerSource(Source):
     unit = "pixels"
 
-    def __init__(
-        self, stack: Stack, labels: Labels, legend: Legend, image: int = 0, gps_remark: str = ""
-    ) -> None:
+    def __init__(self, stack: Stack, labels: Labels, legend: Legend, gps_remark: str = "") -> None:
         self.gps_remark = gps_remark
-        self.stack, self.labels, self.legend, self.image = stack, labels, legend, image
+        self.stack, self.labels, self.legend = stack, labels, legend
         self.sensor = stack.sensor
-        rasters = [stack.image, *(layer.raster for layer in stack.lidar)]
-        self.names = [raster.file_name for raster in rasters if raster]
-        self.files = stack.files
+        self.names, self.files = stack.names, stack.files
         self.label_count = len(np.unique(labels.origins))
         self.labelled_pixels = float(shapely.area(labels.shapes).sum())
         widths = _widths(labels.shapes)
@@ -185,7 +182,10 @@ class LayerSource(Source):
         self.class_widths = tuple(float(np.median(own)) if len(own) else 0.0 for own in of_classes)
 
     def subset(self, labels: Labels) -> LayerSubset:
-        return LayerSubset(self.stack, labels, len(self.legend), self.image)
+        return LayerSubset(self.stack, labels, len(self.legend))
+
+    def known_ground(self) -> list[KnownGround]:
+        return list(filter(None, [KnownGround.of(self.stack)]))
 
     def split(self, plan: SplitPlan, windows: WindowSpec, rng: np.random.Generator) -> Split:
         if plan.kind == "random":

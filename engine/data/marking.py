@@ -9,7 +9,7 @@ import numpy as np
 
 from ..geo.grid import Box
 from ..geo.imagery.stack import Stack
-from ..geo.patch import UNKNOWN, Patch, window_at
+from ..geo.patch import UNKNOWN, window_at
 from ..runtime.prefetch import prefetch
 from .marks import Marks, turns_of
 from .sampling import Centres
@@ -24,7 +24,6 @@ _SITE_PLACES, _SITE_PAIRS = 4000, (6000, 20_000)
 _MOST_SITE_SQUARES, _FEWEST_SITE_SQUARES, _SITE_VALUES = 250, 16, 60_000_000
 
 _PAIRS_PER_BAND = 50  # a cube's noise covariance needs them; chosen on folds of NEON
-_GOLDEN_RATIO = (1 + 5**0.5) / 2
 
 
 def reading_side(channels: int, window: int = _WIDEST_READING) -> int:
@@ -96,21 +95,16 @@ def sample_site(
     down, across = stack.grid.box.in_cells(side).shape
     wanted = min(int(np.clip(affordable, _FEWEST_SITE_SQUARES, _MOST_SITE_SQUARES)), down * across)
     pair_count = np.clip(_PAIRS_PER_BAND * stack.channels, *_SITE_PAIRS)
-    pairs, places, seen = [], [], 0.0
-    order = np.argsort((np.arange(down * across) * _GOLDEN_RATIO + rng.random()) % 1)
-
-    def read(square: int) -> tuple[Box, Patch]:
-        row, column = divmod(int(square), across)
-        box = Box(row, column, row + 1, column + 1).in_pixels(side)
-        return box, stack.read(box)
-
-    with closing(prefetch(read, order, _READERS)) as squares:
+    pairs, places, kept, seen = [], [], [], 0.0
+    order = stack.grid.box.spread_tiles(side, rng.random())
+    with closing(prefetch(lambda box: (box, stack.read(box)), order, _READERS)) as squares:
         for box, patch in squares:
             if share := float(patch.valid.mean()):
                 count = math.ceil(share * pair_count / wanted)
                 pairs.append(adjacent_pairs(patch.pixels, patch.valid, count, rng))
                 valid = np.argwhere(patch.valid) + box[:2]
                 places.append(rng.choice(valid, math.ceil(share * _SITE_PLACES / wanted)))
+                kept += [patch] * (not stack.sensor.is_cube)
                 seen += share
             if seen >= wanted:
                 break
@@ -120,4 +114,4 @@ def sample_site(
     # Single squares have one size, and so make batches. A cube's cost is in reading the margins.
     together = reading_side(stack.channels, side) if stack.sensor.is_cube else side
     readings = readings_of(stack, image, marks, windows, unknown, unknown, together)
-    return SiteSample(pixels, np.arange(len(pixels)) // 2, readings)
+    return SiteSample(pixels, np.arange(len(pixels)) // 2, readings, kept)

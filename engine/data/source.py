@@ -1,14 +1,15 @@
 """What training needs of labelled data, whether it comes as layers or as chips."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..errors import CallunaError, listing
+from ..geo.imagery.known_ground import KnownGround
 from ..geo.legend import Legend
 from ..geo.patch import Patch, reach_of_views
 from ..geo.sensor import Sensor
@@ -38,6 +39,7 @@ class SiteSample(NamedTuple):
     pixels: np.ndarray  # [n, bands], in runs of adjacent pixels
     groups: np.ndarray  # numbers the runs
     readings: list[MarkedReading]  # none where the sample says nothing of the classes' shares
+    squares: list[Patch]  # of one size, each with some data; none of a cube
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -105,6 +107,12 @@ class Split:
     outlines: dict[str, Any]  # for the report's picture: each part's shapes, or its chips by class
     folds: Sequence[tuple[Subset, Subset]] = ()  # further pairs of training and validation
     thin_classes: Sequence[int] = ()  # those whose labels lie in few separate places
+    # For each of several images: folds that learn from the others, and are scored on it.
+    left_out: Mapping[str, Sequence[tuple[Subset, Subset]]] = field(default_factory=dict)
+
+    @property
+    def all_folds(self) -> list[tuple[Subset, Subset]]:
+        return [(self.training, self.validation), *self.folds]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -135,11 +143,15 @@ class Source(ABC):
     def digest(self) -> str:
         """Changes when the labels do."""
 
+    def known_ground(self) -> list[KnownGround]:
+        """How its imagery looks, to match a later flight's light to. Call it before any reading."""
+        return []
+
     def footprint(self, split: Split) -> dict[str, Any] | None:
         """Where the learnt labels lie, so that an assessment can notice them."""
         return None
 
-    def require_two_classes(self, path: Path | None) -> None:
+    def require_two_classes(self, path: Path | str | None) -> None:
         if len(self.legend) < 2:
             raise CallunaError(
                 f"{path} has only the class {listing(self.legend.names)}. Unlabelled ground is not "

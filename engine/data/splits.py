@@ -132,7 +132,7 @@ def split_spatially(
             holdout.offer(clusters(labels, link), labels.shapes, rng)
     singles = np.arange(len(labels))
     holdout.offer(singles, labels.shapes, rng)
-    for far_end in rng.permutation([False, True]):
+    for far_end in rng.permutation([False, True]).tolist():
         if holdout.quota.lacking.any():
             ends = _ends(labels.shapes, share, far_end=far_end)
             if not cut_small:

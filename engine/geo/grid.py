@@ -17,6 +17,7 @@ from ..errors import CallunaError
 
 GEOD = pyproj.Geod(ellps="WGS84")
 HALF_DIAGONAL = 0.71  # of a pixel, rounded up: every point is this near a pixel's centre
+_GOLDEN_RATIO = (1 + 5**0.5) / 2
 # These tolerances are set by judgement.
 _TRUE_SCALE_TOLERANCE = 0.0025  # of a length; UTM stays within it in its own zone
 _SAME_CORNER_PIXELS = 1e-3
@@ -108,6 +109,13 @@ class Box(NamedTuple):
             for left in range(self.left // columns * columns, self.right, columns):
                 yield Box(top, left, top + rows, left + columns).clipped(self)
 
+    def spread_tiles(self, side: int, start: float = 0) -> Iterator[Box]:
+        """Whole squares that cover it, in an order in which any first few are evenly spread."""
+        down, across = Box(0, 0, *self.shape).in_cells(side).shape
+        for square in np.argsort((np.arange(down * across) * _GOLDEN_RATIO + start) % 1):
+            row, column = divmod(int(square), across)
+            yield Box(row, column, row + 1, column + 1).in_pixels(side).moved(self.top, self.left)
+
 
 @dataclass(frozen=True)
 class Grid:
@@ -168,6 +176,14 @@ class Grid:
         return self.crs == other.crs and all(
             math.dist(drift @ c, c) < _SAME_CORNER_PIXELS for c in corners
         )
+
+    def offset_of(self, other: Grid) -> tuple[int, int] | None:
+        """The row and column at which another grid starts, if it has these very pixels."""
+        if other is self:
+            return 0, 0
+        column, row = map(round, ~self.transform @ (other.transform.c, other.transform.f))
+        part = self.cropped(other.box.moved(row, column))
+        return (row, column) if part.same_pixels(other) else None
 
     def to_pixels(self, shapes: np.ndarray, crs: CRS | str | None) -> np.ndarray:
         """Move shapes from `crs` to this grid's (column, row) coordinates."""

@@ -8,6 +8,7 @@ class Entry(NamedTuple):
     latin: str = ""
     common: str = ""
     colour: str = ""
+    code: int = -1  # what maps store for it; negative where none is fixed
 
 
 HEATH = (

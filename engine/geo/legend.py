@@ -2,13 +2,16 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
 from ..errors import CallunaError
 from ..tasks.limits import MAX_CLASS_CODE, MAX_CLASSES
-from ..tasks.names import fold
+from ..tasks.names import class_key, fold
+from .codes import with_codes
 from .colours import default_colour
 from .heath import Entry
 
@@ -37,9 +40,13 @@ class Legend:
     @property
     def entries(self) -> list[Entry]:
         return [
-            Entry(name, colour=colour)
-            for name, colour in zip(self.names, self.colours, strict=True)
+            Entry(name, colour=colour, code=code)
+            for name, colour, code in zip(self.names, self.colours, self.codes, strict=True)
         ]
+
+    def stored(self, classes: np.ndarray) -> np.ndarray:
+        """Class indexes as a map's values. UNKNOWN, which is -1, picks the nodata value."""
+        return np.asarray(np.array([*self.codes, self.nodata], self.dtype)[classes])
 
     def index_of(self, name: str) -> int | None:
         """Find a class by its name in any case or spacing, or else by its code."""
@@ -49,15 +56,11 @@ class Legend:
         return None
 
 
-def make_legend(
-    names: Sequence[str],
-    source: Path,
-    codes: Mapping[str, int] | None = None,
-    colours: Mapping[str, str] | None = None,
-) -> Legend:
+def make_legend(names: Sequence[str], source: Path, known: Sequence[Entry] = ()) -> Legend:
     """Make the legend of these labels, each class under its commonest spelling.
 
-    Whole numbers keep their value as the code; text is numbered from 1 in alphabetical order.
+    `known` may fix codes and colours. Otherwise whole numbers keep their value as the code, and
+    text is numbered from 1 in alphabetical order.
     """
     spellings: dict[str, str] = {}
     for name, _ in sorted(Counter(names).items(), key=lambda item: (-item[1], item[0])):
@@ -68,8 +71,14 @@ def make_legend(
             "class field is not an id or a measurement."
         )
     distinct = [spellings[key] for key in sorted(spellings)]
-    if not codes:
-        numeric = all(re.fullmatch(r"-?(0|[1-9]\d*)", name) for name in distinct)
+    by_name = {class_key(entry.name): entry for entry in reversed(known)}
+    if any(entry.code >= 0 for entry in known):
+        listed = [one for one in known if not one.name or by_name[class_key(one.name)] is one]
+        new = [Entry(name) for name in distinct if fold(name) not in by_name]
+        fixed = {class_key(entry.name): entry.code for entry in with_codes([*listed, *new])}
+        codes = {name: fixed[fold(name)] for name in distinct}
+    else:
+        numeric = are_numbers(distinct)
         codes = {name: int(name) if numeric else at for at, name in enumerate(distinct, 1)}
     distinct.sort(key=codes.__getitem__)
     for name in distinct:
@@ -78,7 +87,7 @@ def make_legend(
                 f"{source} has the class code {codes[name]}, outside 0 to {MAX_CLASS_CODE:,}. "
                 "Renumber the classes, or use a text field."
             )
-    chosen = {fold(name): colour for name, colour in (colours or {}).items()}
+    chosen = {key: entry.colour for key, entry in by_name.items()}
     return Legend(
         tuple(distinct),
         tuple(codes[name] for name in distinct),
@@ -86,6 +95,10 @@ def make_legend(
             chosen.get(fold(name)) or default_colour(name, at) for at, name in enumerate(distinct)
         ),
     )
+
+
+def are_numbers(names: Iterable[str]) -> bool:
+    return all(re.fullmatch(r"-?(0|[1-9]\d*)", name) for name in names)
 
 
 def rgb(colour: str) -> tuple[int, int, int]:

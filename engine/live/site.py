@@ -1,7 +1,8 @@
 """The imagery that the panel has open, its labels, and the answers to the panel's requests."""
 
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +16,10 @@ from ..annotation.problems import find_problems
 from ..annotation.suggestions import suggest
 from ..errors import CallunaError
 from ..geo.grid import Box
+from ..geo.heath import Entry
 from ..geo.imagery.natural import natural_colour
 from ..geo.imagery.stack import Stack
-from ..geo.labels.files import Drawn
+from ..geo.labels.files import Drawn, legend_for
 from ..models.file import load_model
 from ..tasks.labelling import Suggest
 from ..tasks.names import SUGGESTED, class_name
@@ -53,8 +55,17 @@ class Site:
     def colours(self) -> Answer:
         return {"bands": self.stack.image and natural_colour(self.stack.image)}
 
-    def labels(self, name: str, crs: str | None, features: list[list[Any]], revision: int) -> None:
-        self._drawn, self._revision = _drawn(name, crs, features), revision
+    def labels(
+        self,
+        name: str,
+        crs: str | None,
+        features: list[list[Any]],
+        revision: int,
+        legend: Sequence[list[Any]] = (),
+    ) -> None:
+        drawn, entries = _drawn(name, crs, features), [Entry(*entry) for entry in legend]
+        self._drawn = replace(drawn, legend=legend_for(drawn.names, entries))
+        self._revision = revision
         self._learnt = self._outliner = None
         self._painter.start_over()
 

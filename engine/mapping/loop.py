@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from ..geo.grid import Box
-from ..geo.imagery.stack import Stack
+from ..geo.imagery.stack import VALUES_AT_ONCE, Stack
 from ..geo.patch import UNKNOWN, Patch
 from ..models.dissimilarity import DissimilarityIndex
 from ..models.network import Scores
@@ -19,7 +19,6 @@ from ..runtime import progress
 from ..runtime.device import shared_cores
 from ..runtime.prefetch import prefetch
 
-_VALUES_AT_ONCE = 8_000_000  # pixels times bands in one read: 32 MB as float32
 _MOST_WORKERS = 4  # each holds a tile in memory
 
 
@@ -50,7 +49,7 @@ class ScoredTile:
 def tile_side(predictor: Predictor, wanted: int | None = None, *, by_window: bool = False) -> int:
     """Window by window, a tile holds all bands, so it is smaller where there are many."""
     layout = predictor.layout
-    fitting = math.isqrt(_VALUES_AT_ONCE // predictor.sensor.channels) if by_window else layout.tile
+    fitting = math.isqrt(VALUES_AT_ONCE // predictor.sensor.channels) if by_window else layout.tile
     return max(1, (wanted or min(layout.tile, fitting)) // layout.step) * layout.step
 
 
@@ -61,11 +60,28 @@ def score_tiles(
 
     A cell's scores do not depend on the box that it falls in.
     """
-    layout = predictor.eval().layout
-    route = predictor.predict_tile_by_window if by_window else predictor.predict_tile
-    reduce_bands = (lambda patch: patch) if by_window else predictor.band_reducer()
+    places = [(stack, box) for box in boxes]
+    if by_window:
+        return score_places(predictor, places, stage, predictor.predict_tile_by_window, _all_bands)
+    return score_places(predictor, places, stage, predictor.predict_tile, predictor.band_reducer())
 
-    def read(box: Box) -> tuple[Box, Patch] | None:
+
+def _all_bands(patch: Patch) -> Patch:
+    return patch
+
+
+def score_places(
+    predictor: Predictor,
+    places: Sequence[tuple[Stack, Box]],
+    stage: str,
+    route: Callable[[Patch], Scores],
+    reduce_bands: Callable[[Patch], Patch],
+) -> Iterator[ScoredTile | None]:
+    """The same for boxes of any stacks, by one of the predictor's routes."""
+    layout = predictor.eval().layout
+
+    def read(place: tuple[Stack, Box]) -> tuple[Box, Patch] | None:
+        stack, box = place
         return read_with_halo(stack, box.snapped(layout.step), layout, reduce_bands)
 
     @torch.inference_mode()
@@ -75,13 +91,13 @@ def score_tiles(
         box, patch = tile
         return ScoredTile(box.in_cells(layout.cell), valid_cells(patch, layout), route(patch))
 
-    with shared_cores(min(len(boxes), _MOST_WORKERS)) as workers:
+    with shared_cores(min(len(places), _MOST_WORKERS)) as workers:
         if predictor.device.type == "cpu":
-            tiles = prefetch(lambda box: score(read(box)), boxes, workers)
+            tiles = prefetch(lambda place: score(read(place)), places, workers)
         else:
-            tiles = (score(tile) for tile in prefetch(read, boxes, workers))
+            tiles = (score(tile) for tile in prefetch(read, places, workers))
         with closing(tiles):
-            yield from progress.track(tiles, stage, len(boxes))
+            yield from progress.track(tiles, stage, len(places))
 
 
 def read_with_halo(
@@ -99,7 +115,7 @@ def read_with_halo(
 
 def _read_reduced(stack: Stack, box: Box, reduce_bands: Callable[[Patch], Patch]) -> Patch:
     """A cube is read in pieces, so that it is never in memory whole."""
-    pieces = stack.pieces(box, _VALUES_AT_ONCE)
+    pieces = stack.pieces(box)
     parts = [reduce_bands(stack.read(piece)) for piece in pieces]
     if len(parts) == 1:
         return parts[0]

@@ -55,7 +55,7 @@ def _finish(job: Classify, model: Model, tile: ScoredTile, region: Region) -> Pi
     if not valid.any():
         return None
     legend = model.card.legend
-    layers = {"out": np.array([*legend.codes, legend.nodata], legend.dtype)[classes]}
+    layers = {"out": legend.stored(classes)}
     if job.confidence:
         confidence = model.calibration(tile.logits[inside]).amax(dim=-1)
         layers["confidence"] = _compressible(confidence.cpu().numpy(), valid)

@@ -55,6 +55,15 @@ def choose_region(
     return Region(cells, cell, masking)
 
 
+def on_image_pixels(cells: Grid, image: Grid) -> tuple[Grid, int]:
+    """The grid of the saved map, whose cell is a whole number of the image's pixels."""
+    to_image = ~image.transform @ cells.transform
+    pixels = max(1, math.floor(min(to_image.a, to_image.e) + 1e-6))
+    (left, top), (right, bottom) = to_image @ (0, 0), to_image @ (cells.width, cells.height)
+    box = Box.around(Box(top, left, bottom, right).polygon).clipped(image.box)
+    return image.scaled(pixels, pixels).cropped(box.in_cells(pixels)), pixels
+
+
 def _parse_extent(text: str) -> shapely.Polygon:
     try:
         left, bottom, right, top = map(float, text.replace(",", " ").split())

@@ -9,6 +9,7 @@ from typing import Any
 from safetensors import SafetensorError, safe_open
 
 from ..errors import CallunaError
+from ..geo.imagery.known_ground import KnownGround
 from ..geo.legend import Legend
 from ..geo.sensor import Sensor
 from ..tasks.limits import MAX_BANDS, MAX_CLASS_CODE, MAX_CLASSES, MAX_LIDAR_BANDS, MAX_MODEL_BYTES
@@ -25,10 +26,15 @@ class Card:
     legend: Legend
     sensor: Sensor
     training: dict[str, Any]  # settings and figures, for people; classifying needs none of it
+    known_ground: tuple[dict[str, Any], ...] = ()  # each as `KnownGround.to_dict` gives it
     format_version: int = FORMAT_VERSION  # of the file that it was read from
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
+
+
+def known_grounds(card: Card) -> list[KnownGround]:
+    return [KnownGround.from_dict(stored, card.sensor.bands) for stored in card.known_ground]
 
 
 def damaged(path: Path, cause: object) -> CallunaError:
@@ -59,8 +65,10 @@ def read_card(path: Path) -> Card:
             Legend(**_with_tuples(stored["legend"])),
             Sensor(**_with_tuples(stored["sensor"])),
             dict(stored["training"]),
+            tuple(stored.get("known_ground", ())),
             stored["format_version"],
         )
+        known_grounds(card)
         if not _is_plausible(card):
             raise damaged(path, "its legend or bands are out of range")
     except (SafetensorError, ValueError, KeyError, TypeError, AttributeError) as error:

@@ -6,10 +6,11 @@ import numpy as np
 import rasterio.features
 import shapely
 from affine import Affine
+from rasterio.crs import CRS
 from scipy import ndimage, sparse
 from scipy.sparse.csgraph import connected_components
 
-from ..geo.grid import Box
+from ..geo.grid import Box, reproject
 from .zones import Companion
 
 
@@ -67,3 +68,10 @@ def joined(pieces: Pieces) -> Pieces:
     for index in np.flatnonzero(sizes > 1):
         whole[index] = shapely.union_all(shapes[by_patch[ends[index] - sizes[index] : ends[index]]])
     return Pieces(whole, classes[first], np.bincount(patch, confidence), on_edge[first])
+
+
+def place_fields(spots: np.ndarray, crs: CRS | None) -> dict[str, np.ndarray]:
+    """Where to walk to, in the map's CRS and for a GPS."""
+    x, y = shapely.get_coordinates(spots).T
+    longitude, latitude = shapely.get_coordinates(reproject(spots, crs, "EPSG:4326")).T
+    return {"x": x, "y": y, "longitude": longitude.round(7), "latitude": latitude.round(7)}

@@ -1,6 +1,6 @@
 """How much of each class lies in each polygon, counting parts of cells exactly."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -58,17 +58,23 @@ def class_areas_by_tile(mapped: ClassMap) -> tuple[list[Box], np.ndarray]:
 
 
 def class_areas_in(
-    shapes: np.ndarray, mapped: ClassMap, unfamiliar: Companion | None = None
+    shapes: np.ndarray,
+    mapped: ClassMap,
+    kind_of: Callable[[Box], np.ndarray] | None = None,
+    kinds: int = 2,
 ) -> np.ndarray:
-    """Square metres [shapes, familiar or not, classes], for shapes in cell coordinates."""
+    """Square metres [shapes, kinds, classes], for shapes in cell coordinates.
+
+    `kind_of` numbers each cell's kind from 0, such as whether it is unfamiliar.
+    """
     count = len(mapped.legend)
-    areas = np.zeros((len(shapes), 2 * count))
+    areas = np.zeros((len(shapes), kinds * count))
     on_map = Labels.of(shapes).reshaped(shapely.intersection(shapes, mapped.grid.box.polygon))
     boxes = on_map.boxes(TILE)
     for box in progress.track(boxes, "Measuring", len(boxes)):
         values = mapped.read(box).astype(np.int32)
-        if unfamiliar:
-            values[(unfamiliar.read(box) > 1) & (values != UNKNOWN)] += count
+        if kind_of:
+            values += count * (values != UNKNOWN) * kind_of(box)
         near = on_map[on_map.tree.query(box.polygon)]
         near = near.reshaped(only_areas(shapely.intersection(near.shapes, box.polygon)))
         if not len(near):
@@ -88,4 +94,4 @@ def class_areas_in(
             areas[unit, shares["unique"].astype(int)] += (
                 shares["frac"] * shares["count"] * cell_area
             )
-    return areas.reshape(len(shapes), 2, count)
+    return areas.reshape(len(shapes), kinds, count)

@@ -98,11 +98,14 @@ def stage_chips(data: Path, most: int | None, folder: Path) -> Path:
 def training_job(
     job: Reproduce, row: Row, protocol: Protocol, split: str, seed: int, files: dict[str, Path]
 ) -> Train:
+    def given(role: str) -> tuple[Path, ...]:
+        return (files[role],) if role in files else ()
+
     return Train(
         chips=files.get("chips"),
-        image=files.get("cube"),
-        lidar=tuple(files[role] for role in files if role == "lidar"),
-        labels=files.get("truth"),
+        image=given("cube"),
+        lidar=given("lidar"),
+        labels=given("truth"),
         model=job.paper,
         recipe=job.recipe,
         split="spatial" if split == "spatial" else "random",
@@ -164,9 +167,9 @@ def open_data(training: Train, protocol: Protocol, scene: Scene | None) -> Itera
                 raise CallunaError("a spatial split needs an index.csv with each chip's group")
             yield chips
         return
-    with open_stack(training.image, training.lidar) as stack:
+    with open_stack(next(iter(training.image), None), training.lidar) as stack:
         source = _PaperSource(
-            stack, *place(read_drawn(training.labels, None), stack.grid, stack.main.path)
+            stack, *place(read_drawn(training.labels[0], None), stack.grid, stack.main.path)
         )
         source.protocol, source.mask = protocol, scene.train
         yield source

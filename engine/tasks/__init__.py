@@ -1,5 +1,6 @@
 """Every task, declared once. QGIS imports this package, so it needs only Python 3.9's library."""
 
+from .change import Change
 from .declare import Kind, Parameter, Task
 from .labelling import Annotate, CheckLabels, ImportLabels, Outline, Suggest
 from .mapping import Classify, Demo, Info, Share
@@ -11,7 +12,7 @@ TASKS: tuple[type[Task], ...] = (
     *(Demo, Train, Classify, Assess, Info, Share, SaveJob),
     *(Annotate, ImportLabels, Outline, CheckLabels, Suggest),
     *(Chips, Graphs, Height),
-    *(Sample, Cover, Patches),
+    *(Sample, Cover, Patches, Change),
     Reproduce,
 )
 

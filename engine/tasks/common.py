@@ -5,16 +5,21 @@ from __future__ import annotations
 from typing import Any
 
 from .declare import Kind, option
+from .limits import MAX_POINT_ERROR
 
 MODELS = ["auto", "fast", "plantgraphnet", "cemanet", "plantvit"]
 GRAPHS = ("keypoints", "regions", "boundaries", "grid")
 
 
+_IMAGE = "An orthomosaic, or a multispectral or hyperspectral raster, in a format that GDAL reads."
+
+
 def image(**details: Any) -> Any:
-    text = (
-        "An orthomosaic, or a multispectral or hyperspectral raster, in a format that GDAL reads."
-    )
-    return option(Kind.RASTER, "Image", text, **details)
+    return option(Kind.RASTER, "Image", _IMAGE, **details)
+
+
+def images(if_several: str) -> Any:
+    return option(Kind.RASTER, "Image", f"{_IMAGE} {if_several}", many=True)
 
 
 def lidar() -> Any:
@@ -22,9 +27,9 @@ def lidar() -> Any:
     return option(Kind.RASTER, "LiDAR layers", text, many=True)
 
 
-def labels(**details: Any) -> Any:
+def labels(remark: str = "", **details: Any) -> Any:
     text = "Polygons or points with a class each, in any CRS; or a raster of class codes."
-    return option(Kind.LABELS, "Labels", text, **details)
+    return option(Kind.LABELS, "Labels", f"{text} {remark}".strip(), **details)
 
 
 def class_field(of: str = "labels") -> Any:
@@ -41,6 +46,25 @@ def layer() -> Any:
 def labels_crs() -> Any:
     text = "The CRS of features whose file states none or a wrong one, such as EPSG:25832."
     return option(Kind.TEXT, "CRS of the features", text, headless=True)
+
+
+def point_error() -> Any:
+    text = (
+        "How far off, in metres, a labelled point may be. Each point then stands for the ground "
+        "around it. Default: from a field such as gps_error, or else 0."
+    )
+    limits = (0, MAX_POINT_ERROR)
+    return option(Kind.NUMBER, "GPS error of points (m)", text, limits=limits, advanced=True)
+
+
+def name_field() -> Any:
+    text = "The field that names each unit. Default: its id."
+    return option(Kind.FIELD, "Name field", text, of="units")
+
+
+def plot_radius(**details: Any) -> Any:
+    text = "In metres, for units that are points."
+    return option(Kind.NUMBER, "Plot radius", text, limits=(0.001, 10_000), **details)
 
 
 def chips() -> Any:

@@ -16,7 +16,8 @@ class Classify(Task):
     """Map a whole layer with a trained model.
 
     The image is read in tiles, so its size does not matter. Another pixel size is resampled to
-    the model's. The map opens in QGIS with its class names and colours.
+    the model's, and a later flight of the training site is matched to its light. The map opens
+    in QGIS with its class names and colours.
     """
 
     name = "classify"
@@ -25,7 +26,7 @@ class Classify(Task):
     figures = ("unfamiliar_share",)
 
     model_file: Path = common.model_file(required=True, positional=True)
-    image: Path | None = common.image()
+    image: tuple[Path, ...] = common.images("Several files are its bands or its tiles.")
     lidar: tuple[Path, ...] = common.lidar()
     extent: str | None = option(
         Kind.EXTENT, "Extent", "Map only this part: xmin,ymin,xmax,ymax in the image's CRS."
@@ -36,6 +37,12 @@ class Classify(Task):
     lidar_kind: str = reading.lidar_kind()
     lidar_unit: str = reading.lidar_unit()
     rescale: float | None = reading.rescale()
+    keep_light: bool = option(
+        Kind.FLAG,
+        "Keep the light as it is",
+        "Do not match the light to the training flight's where the image shows the same ground.",
+        advanced=True,
+    )
     flight_date: str | None = option(
         Kind.TEXT,
         "Flight date",
@@ -97,8 +104,8 @@ class Info(Task):
 class Share(Task):
     """Copy a model without the outlines of its labels, to give to others.
 
-    The copy draws the same maps, but neither it nor they show where the labels lie. Assess then
-    cannot warn when reference data was trained on.
+    Neither the copy nor its maps show where the labels or the site lie. So it cannot match the
+    light of a later flight there, and Assess cannot warn when reference data was trained on.
     """
 
     name = "share"

@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..errors import CallunaError
 from . import common
 from .declare import Kind, Task, option
 
@@ -92,8 +91,12 @@ class Sample(Task):
         50,
         limits=(2, 10_000),
     )
-    position_error: float = option(
-        Kind.NUMBER, "Position error", "How many metres your GPS may be off.", 3.0, limits=(0, 1000)
+    position_error: float | None = option(
+        Kind.NUMBER,
+        "Position error",
+        "How many metres your GPS may be off. Default: 3, or 0 on a map of change, whose points "
+        "are judged on the two images.",
+        limits=(0, 1000),
     )
     radius: float | None = option(
         Kind.NUMBER,
@@ -112,15 +115,6 @@ class Sample(Task):
     gpx: Path = _gpx()
     unclassified: tuple[str, ...] = _unclassified()
 
-    def check(self) -> None:
-        if self.radius is not None and self.radius < self.position_error:
-            raise CallunaError(
-                f"A plot radius of {self.radius:g} m is less than the position error of "
-                f"{self.position_error:g} m, so you could be judging other ground than the map. "
-                "Widen the plot, or state the error of a better GPS."
-            )
-        super().check()
-
 
 @dataclass
 class Cover(Task):
@@ -137,14 +131,10 @@ class Cover(Task):
     units: Path | None = option(
         Kind.VECTOR, "Units", "Polygons, or the centres of plots. Default: the whole map."
     )
-    name_field: str | None = option(
-        Kind.FIELD, "Name field", "The field that names each unit. Default: its id.", of="units"
-    )
+    name_field: str | None = common.name_field()
     layer: str | None = common.layer()
     labels_crs: str | None = common.labels_crs()
-    radius: float | None = option(
-        Kind.NUMBER, "Plot radius", "In metres, for units that are points.", limits=(0.001, 10_000)
-    )
+    radius: float | None = common.plot_radius()
     unfamiliar: Path | None = option(
         Kind.RASTER,
         "Unfamiliar ground",

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 from ..errors import CallunaError, listing
 from . import common, reading
 from .declare import Kind, Parameter, Task, option
-from .limits import MAX_POINT_ERROR, MAX_WINDOW
+from .limits import MAX_WINDOW
 from .saved import read_job
 
 
@@ -34,9 +34,12 @@ class Train(Task):
     )
     class_lists: ClassVar[tuple[str, ...]] = ("not_validated",)
 
-    image: Path | None = common.image()
+    image: tuple[Path, ...] = common.images(
+        "Files of one band each over the same ground are the bands of one image. Any others are "
+        "tiles, flights or sites."
+    )
     lidar: tuple[Path, ...] = common.lidar()
-    labels: Path | None = common.labels()
+    labels: tuple[Path, ...] = common.labels("One for all images, or one for each.", many=True)
     class_field: str | None = common.class_field()
     layer: str | None = common.layer()
     labels_crs: str | None = common.labels_crs()
@@ -47,14 +50,7 @@ class Train(Task):
         "auto",
         choices=common.MODELS,
     )
-    point_error: float | None = option(
-        Kind.NUMBER,
-        "GPS error of points (m)",
-        "How far off, in metres, a labelled point may be. Each point then stands for the ground "
-        "around it. Default: from a field such as gps_error, or else 0.",
-        limits=(0, MAX_POINT_ERROR),
-        advanced=True,
-    )
+    point_error: float | None = common.point_error()
     bands: str | None = reading.bands()
     nodata: str | None = reading.nodata()
     lidar_kind: str = reading.lidar_kind()

@@ -1,6 +1,7 @@
 """Cross-validate a model whose features are computed once, and fit it to all the labels."""
 
 import copy
+from collections.abc import Sequence
 from typing import cast
 
 import numpy as np
@@ -10,7 +11,7 @@ from ..models.fast.training import FastTrainer, Samples
 from ..models.trainer import Trainer
 from ..runtime import progress
 from .fitting import Fit
-from .learn import Learner, Outcome
+from .learn import Learner, Outcome, Validation
 from .steps import Steps
 
 
@@ -39,8 +40,14 @@ class CachedLearner(Learner):
             pixels = subset.pixel_counts().sum()
             return steps.fit(copy.deepcopy(untrained), samples, unlabelled, pixels)
 
-        folds = [(split.training, split.validation), *split.folds]
-        folds = [fold for fold in folds if fold[1].pixel_counts().any()]
+        def without(folds: Sequence[tuple[Subset, Subset]]) -> list[Validation]:
+            folds = _with_validation(folds)
+            fits = list(steps.in_parallel(fit, [training for training, _ in folds]))
+            with progress.listening(progress.Listener()):
+                pairs = zip(fits, folds, strict=True)
+                return [self.validate(one, held_out) for one, (_, held_out) in pairs if one]
+
+        folds = _with_validation(split.all_folds)
         # Without a refit, the saved model is the one fold's own fit.
         subsets = [learnt, *(training for training, _ in folds)] if split.whole else [learnt]
         with progress.span(0.45, 0.7):
@@ -49,12 +56,21 @@ class CachedLearner(Learner):
         of_folds = fits[len(fits) - len(folds) :]
         fitted = [(one, fold) for one, fold in zip(of_folds, folds, strict=True) if one]
         validations = []
-        with progress.span(0.7, 0.95):
+        with progress.span(0.7, 0.8 if split.left_out else 0.95):
             for one, (_, held_out) in progress.track(fitted, "Validating", len(fitted)):
                 with progress.listening(progress.Listener()):
                     validations.append(self.validate(one, held_out))
+        with progress.span(0.8, 0.95):
+            images = progress.track(split.left_out, "Leaving each image out", len(split.left_out))
+            left_out = {name: without(split.left_out[name]) for name in images}
         used = [fold for _, fold in fitted]
         refitted, shares = split.whole is not None, None
         if refitted and unlabelled:  # a random split keeps the papers' plain figures
             shares = cast(FastTrainer, final.trainer).mapped_shares(unlabelled)
-        return self.conclude(final, validations, used, refitted=refitted, shares=shares)
+        return self.conclude(
+            final, validations, used, refitted=refitted, left_out=left_out, shares=shares
+        )
+
+
+def _with_validation(folds: Sequence[tuple[Subset, Subset]]) -> list[tuple[Subset, Subset]]:
+    return [fold for fold in folds if fold[1].pixel_counts().any()]

@@ -33,6 +33,11 @@ class GradientLearner(Learner):
             monitored = self._encode_monitored(untrained)
         with progress.span(0.28, 0.58):
             first, validation = self._choose_schedule(untrained, examples, monitored)
+        with progress.span(0.58, 0.58):
+            left_out = {
+                name: self._validate_without(untrained, *folds[0], len(first.curves), number)
+                for number, (name, folds) in enumerate(split.left_out.items(), 1)
+            }
         final = first
         if split.rest and split.rest.pixel_counts().any():
             with progress.span(0.58, 0.65):
@@ -44,7 +49,22 @@ class GradientLearner(Learner):
                 )
                 final = replace(final, curves=first.curves)
         folds = [(split.training, split.validation)]
-        return self.conclude(final, [validation], folds, refitted=final is not first)
+        return self.conclude(
+            final, [validation], folds, refitted=final is not first, left_out=left_out
+        )
+
+    def _validate_without(
+        self, untrained: Trainer, training: Subset, held_out: Subset, epochs: int, image: int
+    ) -> list[Validation]:
+        if not held_out.pixel_counts().any():
+            return []
+        stage = f"Training without image {image}"
+        examples = self.encode(untrained, training, stage)
+        if len({example.label for example in examples}) < len(self.source.legend):
+            return []
+        trainer, name = copy.deepcopy(untrained), f"without-{image}"
+        fit = self.fitter.fit(trainer, examples, epochs=epochs, name=name, stage=stage)
+        return [self.validate(fit, held_out)]
 
     @cached_property
     def windows_per_pixel(self) -> np.ndarray:

@@ -48,7 +48,7 @@ class Learnt(NamedTuple):
 class _Scale:
     """What is kept for as long as the labels call for the same features."""
 
-    predictor: FastPredictor  # only its preprocessor and its extractor count
+    trainer: FastTrainer  # only its drift, its preprocessor and its extractor count
     site: Samples
     marks: Cache[tuple[int, int, bool], np.ndarray | None]  # None where there is no data
 
@@ -110,10 +110,11 @@ class IncrementalLearner:
             trainer.load_pretrained(self.weights)
             predictor.to(self.steps.context.device)
             site = self.steps.sample_site(trainer, source.subset(source.labels), windows)
-            self._scales[key] = _Scale(predictor, cast(Samples, site), Cache(_MARK_BYTES))
+            self._scales[key] = _Scale(trainer, cast(Samples, site), Cache(_MARK_BYTES))
             self._scales = dict(list(self._scales.items())[-_KEPT_SCALES:])
-        predictor.preprocessor = self._scale.predictor.preprocessor
-        predictor.network.extractor = self._scale.predictor.network.extractor
+        first = self._scale.trainer
+        trainer.drift, predictor.preprocessor = first.drift, first.predictor.preprocessor
+        predictor.network.extractor = first.predictor.network.extractor
         predictor.to(self.steps.context.device)
         return trainer
 

@@ -12,11 +12,9 @@ import torch
 from .. import __version__
 from ..data.chip_files import list_chips
 from ..data.chips import ChipSource
-from ..data.layers import layer_source
+from ..data.images import open_layers
 from ..data.source import Source, Split, SplitPlan
 from ..errors import CallunaError, listing
-from ..geo.imagery.stack import open_stack
-from ..geo.labels.files import read_drawn
 from ..models.card import Card
 from ..models.file import Model
 from ..models.registry import choose_network, trainer_class
@@ -24,7 +22,6 @@ from ..models.trainer import Fitting, JobSummary, Recipe, Trainer
 from ..runtime import progress
 from ..runtime.distributed import DistributedContext
 from ..tasks.limits import MAX_WINDOW
-from ..tasks.reading import Overrides
 from ..tasks.training import Train
 from .cached import CachedLearner
 from .checkpoint import Checkpoints
@@ -40,16 +37,16 @@ _TRAIN_SHARES = {"spatial": 0.8, "random": 0.6}  # the second is PlantGraphNet's
 def open_source(job: Train) -> Iterator[Source]:
     if job.chips:
         yield ChipSource(list_chips(job.chips, job.groups), job.pixel_size)
-    elif job.labels:
-        with open_stack(job.image, job.lidar, Overrides.of(job)) as stack:
-            drawn = read_drawn(job.labels, job.class_field, job.layer, job.labels_crs)
-            yield layer_source(stack, drawn, job.point_error)
+    else:
+        with open_layers(job) as (source, _):
+            yield source
 
 
 def learn_model(
     job: Train, source: Source, context: DistributedContext, checkpoints: Checkpoints | None = None
 ) -> tuple[Model, Split]:
     began = time.monotonic()
+    known = tuple(ground.to_dict() for ground in source.known_ground())
     name, learner, untrained = prepare(job, source, context, checkpoints)
     outcome = learner.learn(untrained)
     fit = outcome.fit
@@ -84,7 +81,7 @@ def learn_model(
         **outcome.figures,
     }
     progress.say(f"Training took {time.monotonic() - began:.0f} s.")
-    card = Card(name, asdict(predictor.config), source.legend, source.sensor, facts)
+    card = Card(name, asdict(predictor.config), source.legend, source.sensor, facts, known)
     return Model(card, predictor, outcome.calibration, fit.dissimilarity), learner.split
 
 
@@ -112,7 +109,7 @@ def prepare(
     job: Train, source: Source, context: DistributedContext, checkpoints: Checkpoints | None = None
 ) -> tuple[str, Learner, Trainer]:
     """Choose and build the network, and split the labels."""
-    source.require_two_classes(job.labels or job.chips)
+    source.require_two_classes(job.chips or listing(job.labels))
     summary = JobSummary(
         sensor=source.sensor,
         label_width=source.label_width,

@@ -1,7 +1,7 @@
 """What every way from a split to a model shares: validation, calibration and the figures."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -74,6 +74,7 @@ class Learner(ABC):
         folds: Sequence[tuple[Subset, Subset]],
         *,
         refitted: bool,
+        left_out: Mapping[str, Sequence[Validation]],
         shares: np.ndarray | None = None,
     ) -> Outcome:
         """Calibrate the final fit on the held-out labels, and work out its figures.
@@ -94,11 +95,22 @@ class Learner(ABC):
         if tally:
             figures["validation"] = self._figures(tally, held_out, calibration, shares)
             figures["forest"] = forest_figures(self._forest_folds(folds), self.fitter.seed, shares)
+        if left_out:
+            figures["left_out"] = [
+                {"image": name, "figures": self._pooled(own, shares)}
+                for name, own in left_out.items()
+            ]
         if self.split.test:
             with progress.span(0.95, 1):
                 tested = score(self.split.test, final.trainer.predictor, self.context, "Testing")
             figures["test"] = self._figures(*tested, calibration)
         return Outcome(final, calibration, refitted, figures)
+
+    def _pooled(
+        self, validations: Sequence[Validation], shares: np.ndarray | None
+    ) -> dict[str, Any] | None:
+        tallies = [one.tally for one in validations]
+        return summarise(Tally.join(tallies), self.source.legend.names, shares) if tallies else None
 
     def _forest_folds(self, folds: Sequence[tuple[Subset, Subset]]) -> list[tuple[Pixels, Pixels]]:
         count = SAMPLED_PIXELS // len(folds)

@@ -122,9 +122,5 @@ def _score_images(
     subset: JoinedSubset, predictor: Predictor, context: DistributedContext, stage: str
 ) -> tuple[Tally, Predictions]:
     scored = [score(part, predictor, context, stage) for part in subset.parts]
-    # Each image numbers its own polygons from 0, but they are separate groups.
-    tallies = [
-        replace(tally, groups=tally.groups * len(scored) + image)
-        for image, (tally, _) in enumerate(scored)
-    ]
-    return Tally.join(tallies), Predictions.join([sampled for _, sampled in scored])
+    tallies, predictions = zip(*scored, strict=True)
+    return Tally.join(tallies), Predictions.join(predictions)

@@ -29,8 +29,10 @@ class Steps:
         self, untrained: FastTrainer, subset: Subset, windows: WindowSpec
     ) -> Samples | None:
         """Fit the preprocessor to an even sample of the imagery, and give the sample's features."""
-        site = subset.sample_site(windows, np.random.default_rng([self.seed, _SITE]))
+        rng = np.random.default_rng([self.seed, _SITE])
+        site = subset.sample_site(windows, rng)
         untrained.predictor.preprocessor.fit(site.pixels, site.groups)
+        untrained.measure_drift(site.squares, rng)
         return self.read(untrained, site.readings, "Sampling the site", _SITE_READINGS_AT_ONCE)
 
     def marks_rng(self) -> np.random.Generator:

@@ -11,6 +11,7 @@ from qgis.PyQt.QtCore import QObject, QTimer, pyqtSignal
 
 from ...engine.geo.heath import Entry
 from ...engine.tasks.names import class_key
+from ..legends import legend_for_engine
 from ..styles import legend_of
 from . import legend
 from .form import Form
@@ -31,6 +32,7 @@ class ClassList(QObject):
         self.form, self.attempt = form, attempt
         self.snapshot: Snapshot | None = None
         self.entries: list[Entry] = []
+        self.for_engine: list[Entry] = []  # the same with their codes
         self.reading = Worker(self)
         self._scores: dict[str, str] = {}
         self._last_read: Snapshot | None = None
@@ -50,6 +52,7 @@ class ClassList(QObject):
             signal.connect(slot)
         self._watched_id = "" if layer is None else layer.id()
         self._waiting, self._scores, self._last_read, self.entries = [], {}, None, []
+        self.for_engine = []
         self._changed()
 
     def when_read(self, action: Callable[[], object]) -> None:
@@ -137,7 +140,8 @@ class ClassList(QObject):
             raise
         if snapshot is self._latest:  # new colours count as an edit
             self.snapshot = self._last_read = snapshot
-            self.entries = legend_of(layer)
+            if (entries := legend_of(layer)) != self.entries:  # not every stroke opens the file
+                self.entries, self.for_engine = entries, legend_for_engine(layer)
             self._list()
             self.read.emit()
             waiting, self._waiting = self._waiting, []

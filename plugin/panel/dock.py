@@ -192,7 +192,7 @@ class Panel(QgsDockWidget):
 
     def _follow_labels(self) -> None:
         if (snapshot := self.class_list.snapshot) is not None:
-            self.live.show_labels(snapshot, self.class_list.entries)
+            self.live.show_labels(snapshot, self.class_list.for_engine)
             if self.live.is_on and self._labels_digest not in ("", snapshot.digest):
                 self.visibility.uncover()
             self._labels_digest = snapshot.digest

@@ -27,6 +27,7 @@ from ...engine.geo.heath import HEATH
 from ...engine.tasks.limits import MAX_CLASSES
 from ...engine.tasks.names import class_key
 from ..choices import class_field
+from ..legends import RENAMED
 from ..styles import is_class, legend_of
 from .editing import class_value, edit_step, text_of
 
@@ -91,12 +92,20 @@ def rename(layer: QgsVectorLayer, old: str, new: str) -> None:
         if other is None or other == own:
             categories[own].setValue(new)
             categories[own].setLabel(new)
+            _note_new_name(layer, class_key(old), class_key(new))
         else:
             value = class_value(layer, text_of(categories[other].value()))
             del categories[own]
         field = layer.fields().lookupField(class_field(layer))
         for id in _labels_of(layer, old):
             layer.changeAttributeValue(id, field, value)
+
+
+def _note_new_name(layer: QgsVectorLayer, old: str, new: str) -> None:
+    renamed = dict(layer.property(RENAMED) or {})
+    as_stored = next((first for first, latest in renamed.items() if latest == old), None)
+    if as_stored or old not in renamed:  # else it is a new class under a name that was given up
+        layer.setProperty(RENAMED, {**renamed, as_stored or old: new})
 
 
 def recolour(layer: QgsVectorLayer, name: str, colour: QColor) -> None:
@@ -119,21 +128,23 @@ def delete(layer: QgsVectorLayer, name: str) -> None:
 
 
 class _Restyle(_UndoCommand):  # type: ignore[misc, valid-type]
-    def __init__(self, layer: QgsVectorLayer, after: Categories) -> None:
+    def __init__(self, layer: QgsVectorLayer, after: Categories, renamed_before: object) -> None:
         super().__init__()
+        self.renamed_before, self.renamed_after = renamed_before, layer.property(RENAMED)
         self.layer_id, self.before, self.after = layer.id(), layer.renderer().categories(), after
 
     def redo(self) -> None:
-        self._change(self.before, self.after)
+        self._change(self.before, self.after, self.renamed_after)
 
     def undo(self) -> None:
-        self._change(self.after, self.before)
+        self._change(self.after, self.before, self.renamed_before)
 
-    def _change(self, old: Categories, new: Categories) -> None:
+    def _change(self, old: Categories, new: Categories, renamed: object) -> None:
         """A class that this command did not recolour keeps any symbol that it got since."""
         layer = QgsProject.instance().mapLayer(self.layer_id)
         if layer is None or not isinstance(layer.renderer(), QgsCategorizedSymbolRenderer):
             return
+        layer.setProperty(RENAMED, renamed)
         shown = {text_of(one.value()): one for one in layer.renderer().categories()}
         colours = {text_of(one.value()): one.symbol().color() for one in old}
 
@@ -154,10 +165,11 @@ def _editing(layer: QgsVectorLayer, title: str) -> Iterator[Categories]:
     """Gives the categories to change, with those that are no class last."""
     colour_by(layer, class_field(layer) or "", [])
     categories = sorted(layer.renderer().categories(), key=lambda one: not is_class(one.value()))
+    renamed = layer.property(RENAMED)
     with edit_step(layer, title):
         yield categories
         _on_stacks[:] = [command for command in _on_stacks if not sip.isdeleted(command)]
-        _on_stacks.append(_Restyle(layer, categories))
+        _on_stacks.append(_Restyle(layer, categories, renamed))
         layer.undoStack().push(_on_stacks[-1])
 
 

@@ -2,31 +2,30 @@
 
 from __future__ import annotations
 
-from qgis.core import QgsFeature, QgsProcessingException, QgsProviderRegistry, QgsVectorLayer
+from qgis.core import QgsFeature, QgsField, QgsProcessingException, QgsVectorLayer
+from qgis.PyQt.QtCore import QMetaType
 
 from ...engine.geo.heath import HEATH, Entry
 from ..handover import file_of
-from ..styles import legend_of
-from .editing import text_of
+from ..legends import RENAMED, coded_as, entries_in, legend_table
 
 
 def store_legend(layer: QgsVectorLayer) -> None:
     """Write the classes into the file, if it is one of Calluna's label layers."""
-    file = file_of(layer)
-    name = QgsProviderRegistry.instance().decodeUri("ogr", layer.source()).get("layerName")
-    if not (file and file.suffix.lower() == ".gpkg" and text_of(name) in ("", "labels")):
+    table = legend_table(layer)
+    if table is None:
         return
-    table = QgsVectorLayer(f"{file}|layername=legend")
-    if not table.isValid() or not set(Entry._fields) <= set(table.fields().names()):
-        return
-    stored = [Entry(*(text_of(row[key]) for key in Entry._fields)) for row in table.getFeatures()]
+    stored = entries_in(table)
     by_name = {entry.name: entry for entry in (*HEATH, *stored)}
     shown = [
-        by_name.get(entry.name, Entry(entry.name))._replace(colour=entry.colour)
-        for entry in legend_of(layer)
+        by_name.get(entry.name, Entry(entry.name))._replace(colour=entry.colour, code=entry.code)
+        for entry in coded_as(layer, stored)
     ]
     if shown == stored:
         return
+    if table.fields().lookupField("code") < 0:  # format 1
+        table.dataProvider().addAttributes([QgsField("code", QMetaType.Type.Int)])
+        table.updateFields()
     table.startEditing()
     table.deleteFeatures(table.allFeatureIds())
     for entry in shown:
@@ -35,5 +34,9 @@ def store_legend(layer: QgsVectorLayer) -> None:
             row[key] = value
         table.addFeature(row)
     failure = "" if table.commitChanges() else " ".join(table.commitErrors())
+    if not failure:
+        layer.setProperty(RENAMED, None)
     if failure := failure or layer.saveStyleToDatabase("Calluna", "", True, ""):
-        raise QgsProcessingException(f"The classes could not be saved in {file}. {failure}")
+        raise QgsProcessingException(
+            f"The classes could not be saved in {file_of(layer)}. {failure}"
+        )

@@ -66,12 +66,13 @@ class LiveMap(QObject):
         self.overlay.clear()
 
     def show_labels(self, snapshot: Snapshot, entries: list[Entry]) -> None:
-        self.overlay.set_colours({class_key(entry.name): entry.colour for entry in entries})
+        self.overlay.set_colours({class_key(entry.name): entry.colour for entry in entries[::-1]})
         # The engine must know the labels' ids too, for Check.
-        key = snapshot.digest, [feature[0] for feature in snapshot.features]
+        legend = [Entry(entry.name, code=entry.code) for entry in entries if entry.code >= 0]
+        key = snapshot.digest, [feature[0] for feature in snapshot.features], legend
         if key != self._sent_labels:
             self._sent_labels = key
-            self._send_labels(snapshot.as_request())
+            self._send_labels({**snapshot.as_request(), "legend": legend})
 
     def suspend_previews(self) -> None:
         """After each repaint, QGIS draws the eight views around. The fit needs those cores."""

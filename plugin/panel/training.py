@@ -89,7 +89,7 @@ class Trainer(QObject):
         inputs, handover = self._inputs(), Handover()
         task = Train(
             **handover.imagery(image, lidar),
-            labels=handover.features(snapshot, self.class_list.entries),
+            labels=(handover.features(snapshot, self.class_list.for_engine),),
             class_field=class_field(labels),
             out=Path(QgsProcessingUtils.generateTempFilename("model.calluna")),
         )

@@ -57,7 +57,7 @@ def _probes_with_values(dataset: DatasetReader, index: int) -> Iterator[np.ndarr
 
 def _is_opacity(probes: list[np.ndarray], opaque: float) -> bool:
     """Opacity is mostly full, and fades evenly where it is not. A measurement has texture."""
-    shown = full = textured = 0
+    shown = full = textured = np.int64(0)
     for values in probes:
         is_full = values >= _NEARLY_OPAQUE * opaque
         is_partial = (values > (1 - _NEARLY_OPAQUE) * opaque) & ~is_full

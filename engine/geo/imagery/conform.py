@@ -76,12 +76,16 @@ def _match_pixel_size(stack: Stack, trained: Sensor) -> None:
             f"The pixels of {stack.main.path} ({sizes[0]}) are more than twice as coarse as the "
             f"model's ({sizes[1]}). Use finer imagery, or train a model at this pixel size."
         )
-    if max(abs(across - 1), abs(down - 1)) > _SAME_SIZE:
+    if not is_same_size(across, down):
         progress.say(f"Resampling from {sizes[0]} to the model's {sizes[1]} pixels.")
-        stack.grid = stack.native.scaled(_whole_if_near(across), _whole_if_near(down))
+        stack.grid = stack.native.scaled(whole_if_near(across), whole_if_near(down))
 
 
-def _whole_if_near(ratio: float) -> float:
+def is_same_size(*ratios: float) -> bool:
+    return all(abs(ratio - 1) <= _SAME_SIZE for ratio in ratios)
+
+
+def whole_if_near(ratio: float) -> float:
     """Keep the two grids nested where only the projection's scale error separates them."""
     whole = round(ratio) if ratio >= 1 else 1 / round(1 / ratio)
     return float(whole if abs(whole / ratio - 1) < _SCALE_ERROR else ratio)

@@ -15,6 +15,7 @@ from ..areas import nominal_side
 from ..grid import Box, Grid
 from ..units import FOOT
 from . import bands
+from .joining import Joined
 from .raster import Raster
 from .relief import GROUND_REACH_METRES, LEAST_REACH_CELLS, Relief, read_relief
 
@@ -42,8 +43,10 @@ _SURFACE_NAMES = r"\b(dsm|dem|dtm|surface|terrain|elevation)\b"
 class Lidar:
     """One LiDAR file, read on the image's grid in metres. `kind` and `unit` overrule the file."""
 
-    def __init__(self, path: Path, kind: str | None = None, unit: str | None = None) -> None:
-        self.raster = Raster(path, is_image=False)
+    def __init__(
+        self, file: Path | Joined, kind: str | None = None, unit: str | None = None
+    ) -> None:
+        self.raster = Raster(file, is_image=False)
         self.given_kind, self.given_unit = kind, unit
         self.declared_unit = _declared_unit(self.raster)
         self.site: Grid = self.raster.grid  # the part that matters, where the file is vast

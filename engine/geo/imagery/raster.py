@@ -17,12 +17,13 @@ from rasterio.vrt import WarpedVRT
 from ...errors import CallunaError
 from ...runtime.prefetch import Readers
 from ...tasks.limits import MAX_BANDS
-from ..datasets import is_lossy, open_dataset, probe_boxes, reading
+from ..datasets import is_lossy, probe_boxes, reading
 from ..grid import Box, Grid
 from ..placement import grid_of
 from . import bands
 from .alpha import find_alpha
 from .border import Border
+from .joining import Joined, open_raster, path_of
 from .warping import touched_by, warp
 
 # No sensor measures beyond these, so they mark a gap whether or not the file says so.
@@ -42,14 +43,15 @@ class Raster:
 
     def __init__(
         self,
-        path: Path,
+        file: Path | Joined,
         *,
         is_image: bool = True,
         chosen_bands: Sequence[int] = (),
         nodata: float | None = None,
     ) -> None:
-        self.path = path
-        self.dataset = dataset = open_dataset(path)
+        self._file = file
+        self.path = path = path_of(file)
+        self.dataset = dataset = open_raster(self._file)
         _require_measurements(path, dataset, chosen_bands)
         self.grid = grid_of(dataset)
         self._is_image = is_image
@@ -143,11 +145,9 @@ class Raster:
 
     def read(self, box: Box, grid: Grid | None = None) -> tuple[np.ndarray, np.ndarray]:
         """Return values [bands, rows, columns], zero where not valid, and the valid mask."""
-        if grid is self.grid or (
-            grid and grid.box == self.grid.box and self.grid.same_pixels(grid)
-        ):
-            grid = None
         inside = box.clipped((grid or self.grid).box)
+        if grid and not inside.empty and (offset := self.grid.offset_of(grid)):
+            return _padded(*self.read(inside.moved(*offset)), inside, box)
         if not inside.empty:
             stored, valid = self._stored(inside, grid)
             if valid.any():
@@ -278,7 +278,7 @@ class Raster:
         try:
             source = idle.pop()
         except IndexError:
-            source = open_dataset(self.path)
+            source = open_raster(self._file)
             self._opened.callback(source.close)
             if grid is not None:
                 nodata = self._nodata_for_warping(source)

@@ -22,13 +22,16 @@ from ..patch import Patch
 from ..sensor import COARSE_METRES, FEW_BANDS, Sensor
 from . import bands
 from .band_matching import band_levels
+from .joining import Joined
 from .lidar import Lidar
+from .light import Light
 from .ranges import value_range
 from .raster import Raster
 
 _FEW_CHANNELS = FEW_BANDS + MAX_LIDAR_BANDS  # a camera with its LiDAR; more make a cube
 _DATE_TAGS = ("ACQUISITIONDATETIME", "ACQUISITION_DATE", "ACQUISITION_TIME", "FLIGHT_DATE")
 # The rest only bound time and memory.
+VALUES_AT_ONCE = 8_000_000  # pixels times bands in one read: 32 MB as float32
 _LEAST_PIECE_SIDE, _MOST_BLOCK_SIDE = 32, 256  # in pixels, when a cube is read in pieces
 _SMALL_CACHE_MB, _USUAL_CACHE_MB, _LARGEST_CACHE_MB = 8, 96, 512
 _CACHED_CUBE_ROWS, _CACHED_IMAGE_ROWS = 540, 2600  # of a file in strips
@@ -44,6 +47,7 @@ class Stack:
         self.native = self.grid = self.main.grid
         self.gain = 1.0
         self.dropped_bands: list[int] = []
+        self.light: Light | None = None
         if self.lidar_bands > MAX_LIDAR_BANDS:
             raise CallunaError(
                 f"The LiDAR layers have {self.lidar_bands} bands; the limit is {MAX_LIDAR_BANDS}. "
@@ -60,6 +64,12 @@ class Stack:
     @property
     def channels(self) -> int:
         return self.lidar_bands + (self.image.count if self.image else 0)
+
+    @property
+    def names(self) -> list[str]:
+        """Of its files, without their folders."""
+        rasters = [self.image, *(layer.raster for layer in self.lidar)]
+        return [raster.file_name for raster in rasters if raster]
 
     @property
     def files(self) -> list[str]:
@@ -79,35 +89,48 @@ class Stack:
         """A pixel is valid only where every source has data."""
         layers, valid = [], np.ones(box.shape, bool)
         if self.image is not None:
-            values, valid = self.image.read(box, self.grid)
+            values, valid = self.read_image(box)
             if not valid.any():
                 return Patch(np.zeros((self.channels, *box.shape), self._dtype), valid)
-            if self.gain != 1 or self.dropped_bands:
-                values = values * np.float32(self.gain)
-                values[self.dropped_bands] = np.nan
             layers.append(values)
         else:
-            valid = self.main.read(box, self.grid)[1]  # hole filling must not widen the coverage
+            valid = self._fetch(self.main, box)[1]  # hole filling must not widen the coverage
         for layer in self.lidar:
-            values, covered = layer.read(box, self.grid)
+            values, covered = self._fetch(layer, box)
             layers.append(values)
             valid = valid & covered
         return Patch(layers[0] if len(layers) == 1 else np.concatenate(layers), valid)
 
-    def pieces(self, box: Box, values: int) -> list[Box]:
-        """Cut a box of many bands along the file's blocks, into parts of about so many values."""
+    def read_image(self, box: Box) -> tuple[np.ndarray, np.ndarray]:
+        """The image's bands as a model reads them, and where they have data."""
+        values, valid = self._fetch(self.main, box)
+        if self.gain != 1 or self.dropped_bands:
+            values = values * np.float32(self.gain)
+            values[self.dropped_bands] = np.nan
+        if self.light and valid.any():
+            values = self.light.corrected(values, box)
+        return values, valid
+
+    def _fetch(self, layer: Raster | Lidar, box: Box) -> tuple[np.ndarray, np.ndarray]:
+        return layer.read(box, self.grid)
+
+    @property
+    def reads_bytes(self) -> bool:
+        return self.main.dtype is np.uint8 and self.gain == 1 and not self.dropped_bands
+
+    def pieces(self, box: Box) -> list[Box]:
+        """Cut a box of many bands along the file's blocks, into parts that fit in memory."""
         if self.channels <= _FEW_CHANNELS:
             return [box]
         rows, columns = self.main.dataset.block_shapes[0]
         rows = min(round_up(_LEAST_PIECE_SIDE, rows), _MOST_BLOCK_SIDE)
         columns = _LEAST_PIECE_SIDE if self.main.in_strips else min(columns, _MOST_BLOCK_SIDE)
-        columns *= max(1, values // (self.channels * rows * columns))
+        columns *= max(1, VALUES_AT_ONCE // (self.channels * rows * columns))
         return list(box.tiles(rows, columns))
 
     @property
     def _dtype(self) -> type[np.generic]:
-        plain = not self.lidar and self.gain == 1 and not self.dropped_bands
-        return self.main.dtype if plain else np.float32
+        return np.uint8 if self.reads_bytes and not self.lidar else np.float32
 
     @cached_property
     def sensor(self) -> Sensor:
@@ -132,7 +155,7 @@ class Stack:
 
     @property
     def pixel_size(self) -> tuple[float, ...] | None:
-        metres = self.native.pixel_metres
+        metres = self.grid.pixel_metres
         return metres and tuple(float(f"{size:.5g}") for size in metres)
 
     @property
@@ -184,10 +207,10 @@ def _cache_megabytes(raster: Raster) -> int:
 
 @contextmanager
 def open_stack(
-    image: Path | None,
-    lidar: Sequence[Path] = (),
+    image: Path | Joined | None,
+    lidar: Sequence[Path | Joined] = (),
     overrides: Overrides = Overrides(),  # noqa: B008
-    prepare: Callable[[Stack], None] = lambda stack: None,
+    prepare: Callable[[Stack], None] | None = None,
 ) -> Iterator[Stack]:
     """`prepare` may change how the layers are read, as a model needs them."""
     if image is None and not lidar:
@@ -203,7 +226,8 @@ def open_stack(
             opened.callback(layers[-1].raster.close)
         stack = Stack(raster, layers)
         opened.enter_context(rasterio.Env(GDAL_CACHEMAX=_cache_megabytes(stack.main) * 2**20))
-        prepare(stack)
+        if prepare:
+            prepare(stack)
         for layer in layers:
             layer.settle()
         if raster:

@@ -1,6 +1,7 @@
 """Read labels from a vector layer, a table of points or a raster, and place them on a grid."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -10,14 +11,16 @@ from rasterio.crs import CRS
 from ...errors import CallunaError, listing
 from ...io.tables import TABLE_ENDINGS
 from ...runtime import progress
-from ...tasks.names import CLASS_FIELD, SUGGESTED, class_name, fold
+from ...tasks.names import CLASS_FIELD, SUGGESTED, fold
 from ..datasets import open_dataset
 from ..grid import Grid
-from ..legend import Legend, make_legend
+from ..heath import Entry
+from ..legend import Legend, are_numbers, make_legend
 from ..vectors.features import read_features, read_legend
 from .rasters import open_labels, trace
 from .shapes import SLIVER_AREA, Labels, at_least_a_pixel, only_areas, without_conflicts
 
+_COLUMNS = ("shapes", "names", "ids", "independent")
 # These are set by judgement.
 _PIXEL_DECIMALS = 4  # rounding keeps an edge drawn along pixel borders on them after reprojection
 _LEAST_REPAIRED_PART = 0.5  # in pixels
@@ -33,8 +36,7 @@ class Drawn:
     ids: np.ndarray
     independent: np.ndarray
     crs: CRS | None
-    codes: dict[str, int] = field(default_factory=dict)
-    colours: dict[str, str] = field(default_factory=dict)
+    legend: Sequence[Entry] = ()  # the codes and colours that the file fixes
     fields: dict[str, np.ndarray] = field(default_factory=dict)
 
     @property
@@ -42,6 +44,11 @@ class Drawn:
         return (
             (self.names != "") & ~shapely.is_missing(self.shapes) & ~shapely.is_empty(self.shapes)
         )
+
+    def select(self, chosen: np.ndarray) -> Drawn:
+        columns = {name: getattr(self, name)[chosen] for name in _COLUMNS}
+        fields = {name: values[chosen] for name, values in self.fields.items()}
+        return replace(self, **columns, fields=fields)
 
     @property
     def class_count(self) -> int:
@@ -57,7 +64,7 @@ def read_drawn(
     names = features.names(class_field or CLASS_FIELD)
     origins = features.find("origin")
     independent = np.ones(len(names), bool) if origins is None else origins != SUGGESTED
-    colours = {class_name(entry.name): entry.colour for entry in read_legend(path)}
+    legend = legend_for(names, read_legend(path))
     return Drawn(
         path,
         features.shapes,
@@ -65,10 +72,21 @@ def read_drawn(
         features.ids,
         independent,
         features.crs,
-        {},
-        colours,
+        legend,
         features.fields,
     )
+
+
+def legend_for(names: np.ndarray, entries: Sequence[Entry]) -> Sequence[Entry]:
+    """Labels that are all whole numbers keep those as their codes, whatever else is listed."""
+    if are_numbers(set(names) - {""}):
+        return [entry._replace(code=-1) for entry in entries]
+    return entries
+
+
+def legend_of(names: Sequence[str], files: Sequence[Drawn]) -> Legend:
+    """Where several files fix a class's code, or give one code to two classes, the first counts."""
+    return make_legend(names, files[0].path, [entry for own in files for entry in own.legend])
 
 
 def is_raster(path: Path) -> bool:
@@ -94,8 +112,7 @@ def _read_raster(path: Path) -> Drawn:
         np.arange(len(shapes)),
         np.ones(len(shapes), bool),
         raster.grid.crs,
-        dict(zip(legend.names, legend.codes, strict=True)),
-        dict(zip(legend.names, legend.colours, strict=True)),
+        legend.entries,
     )
 
 
@@ -121,7 +138,7 @@ def place(
     if outside:
         progress.warn(f"{outside} labels of {drawn.path} lie outside {target}, and are left out.")
     names = drawn.names[origins].tolist()
-    legend = make_legend(names, drawn.path, drawn.codes, drawn.colours)
+    legend = legend_of(names, [drawn])
     index = {name: legend.index_of(name) for name in set(names)}
     classes = np.array([index[name] for name in names])
     labels = without_conflicts(Labels(shapes, classes, origins, drawn.independent[origins]))

@@ -55,9 +55,7 @@ def copy_with_legend(path: Path, out: Path) -> None:
     """Save a label raster as one GeoTIFF that needs no side file for its names."""
     with open_labels(path) as raster, tempfile.TemporaryDirectory(dir=out.parent) as scratch:
         found, grid, draft = raster.legend, raster.grid, Path(scratch, out.name)
-        codes = dict(zip(found.names, found.codes, strict=True))
-        colours = dict(zip(found.names, found.colours, strict=True))
-        band = Band.of_classes(make_legend(found.names, path, codes, colours))
+        band = Band.of_classes(make_legend(found.names, path, found.entries))
         stored = np.array([*found.codes, band.nodata], band.dtype)  # UNKNOWN picks the last
         with write_band(draft, band, grid, grid, {}) as write:
             for box in grid.box.tiles(_TILE):

@@ -1,6 +1,6 @@
 """Labelled ground, as polygons in a grid's pixel coordinates."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 
 import numpy as np
@@ -32,10 +32,14 @@ class Labels:
             shapes, np.zeros(len(shapes), int), np.arange(len(shapes)), np.ones(len(shapes), bool)
         )
 
+    def __add__(self, other: Labels) -> Labels:
+        columns = (field.name for field in fields(self))
+        return Labels(*(np.concatenate([getattr(self, c), getattr(other, c)]) for c in columns))
+
     def __len__(self) -> int:
         return len(self.shapes)
 
-    def __getitem__(self, which: np.ndarray) -> Labels:
+    def __getitem__(self, which: np.ndarray | slice) -> Labels:
         return Labels(
             self.shapes[which], self.classes[which], self.origins[which], self.independent[which]
         )

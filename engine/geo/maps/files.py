@@ -18,9 +18,11 @@ from rasterio.io import DatasetWriter
 from ...errors import CallunaError
 from ..grid import Box, Grid
 from ..legend import Legend, rgb
+from ..patch import UNKNOWN
 from ..placement import grid_of
 from .class_rasters import CELL_TAG, ClassRaster
 
+CHANGE_TAG = "CALLUNA_CHANGE"  # on a map of change: what was compared
 _COUNTING_TILE = 2048  # only bounds memory
 _BLOCK_SIDE = 256  # a customary GeoTIFF tile; overviews go on until the map fits in one
 _DEFLATE_LEVEL = 4  # by judgement, between speed and size
@@ -176,3 +178,22 @@ class ClassMap(ClassRaster):
             self.dataset.close()
             raise CallunaError(f"{path} has no mapped cell. Classify an image with data.")
         self.cell_pixels = int(self.dataset.tags().get(CELL_TAG, 1))
+
+    def read_on(self, grid: Grid, box: Box) -> np.ndarray:
+        """Class indexes at the middles of a box of another grid's cells."""
+        if offset := self.grid.offset_of(grid):
+            return self.read(box.moved(*offset))
+        outline = grid.to_world(np.array([box.polygon.segmentize(max(box.shape) / 8)]))
+        own = Box.around(self.grid.to_pixels(outline, grid.crs)).grown(1).clipped(self.grid.box)
+        classes = np.full(box.shape, UNKNOWN, np.int16)
+        if not own.empty:
+            rasterio.warp.reproject(
+                self.read(own),
+                classes,
+                src_transform=self.grid.cropped(own).transform,
+                src_crs=self.grid.crs,
+                dst_transform=grid.cropped(box).transform,
+                dst_crs=grid.crs,
+                src_nodata=UNKNOWN,
+            )
+        return classes

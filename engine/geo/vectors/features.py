@@ -21,6 +21,7 @@ from ...errors import CallunaError, listing
 from ...io.tables import TABLE_ENDINGS, find_name, read_table
 from ...tasks.limits import MAX_FEATURES
 from ...tasks.names import class_name
+from ..codes import TEXT_COLUMNS, from_rows
 from ..grid import reproject
 from ..heath import Entry
 from . import archives, shapefiles
@@ -248,10 +249,10 @@ def own_legend(path: Path) -> list[Entry] | None:
     except DataSourceError, DataLayerError:
         return None
     fields = dict(zip(meta["fields"], columns, strict=True))
-    if not set(Entry._fields) <= set(fields):
+    if not set(TEXT_COLUMNS) <= set(fields):
         return None
-    rows = zip(*(fields[name] for name in Entry._fields), strict=True)
-    entries = [Entry(*(str(value or "") for value in row)) for row in rows]
+    rows = zip(*(column.tolist() for column in columns), strict=True)
+    entries = from_rows(dict(zip(fields, row, strict=True)) for row in rows)
     return [
         e._replace(colour=e.colour.lower() if re.fullmatch("(?i)#[0-9a-f]{6}", e.colour) else "")
         for e in entries

@@ -81,9 +81,9 @@ class Style:
 
     def save(self, path: Path, layer: str) -> None:
         with writing(), closing(sqlite3.connect(path)) as database, database:
-            self.store(database, layer)
+            self._store(database, layer)
 
-    def store(self, database: sqlite3.Connection, layer: str) -> None:
+    def _store(self, database: sqlite3.Connection, layer: str) -> None:
         add_table(database, "layer_styles", _STYLE_COLUMNS)
         database.execute(
             "DELETE FROM layer_styles WHERE f_table_name = ? AND styleName = 'Calluna'", [layer]

@@ -73,6 +73,13 @@ class FastPredictor(Predictor):
             features[..., *core.in_cells(feature_cell).slices],
         )
 
+    def predict_tile_to_compare(self, patch: Patch) -> Scores:
+        """The features are the logits without the contexts, which would hide a small new patch."""
+        scores, own = self.network.with_and_without_contexts(self.preprocessor.to_batch([patch]))
+        cells = core_of(patch, self.layout).in_cells(self.layout.cell).slices
+        log_shares = self.network.log_shares[:, None, None]
+        return Scores(scores.logits[..., *cells], own[..., *cells] + log_shares)
+
     def predict_tile_by_window(self, patch: Patch) -> Scores:
         """Cells share their block's pooled features, so a window is a block with its halo."""
         layout = self.layout

@@ -60,6 +60,10 @@ class FastNetwork(Network):
         self.requires_grad_(False)
 
     def forward(self, batch: Batch) -> Scores:
+        return self.with_and_without_contexts(batch)[0]
+
+    def with_and_without_contexts(self, batch: Batch) -> tuple[Scores, Tensor]:
+        """The scores, and the logits before the surroundings have voted."""
         # Half precision would lose the variances, which are differences of large sums.
         with torch.autocast(batch["photo"].device.type, enabled=False):
             with_contexts = bool(self.contexts_in_use())
@@ -68,9 +72,10 @@ class FastNetwork(Network):
 
     def classify(self, features: Features, cells: Tensor) -> Scores:
         """The same from features that were kept. `cells` is each one's share of valid data."""
-        return self._classify(features._replace(local=self._local_reader()(features.local)), cells)
+        read = features._replace(local=self._local_reader()(features.local))
+        return self._classify(read, cells)[0]
 
-    def _classify(self, features: Features, cells: Tensor) -> Scores:
+    def _classify(self, features: Features, cells: Tensor) -> tuple[Scores, Tensor]:
         """`features.local` is what `_local_reader` gave."""
         config = self.config
         blocks = block_mean(cells, BLOCK // config.cell)
@@ -78,6 +83,7 @@ class FastNetwork(Network):
         logits = logits.add_(resized(self._from_trunk(features.trunk), logits))
         if config.passes:
             logits = smooth_along_colour(logits, colours, cells, config.passes)
+        own_logits = logits
         embedding = None if config.common_contexts else local_embedding[0]
         for index, context in self.contexts_in_use():
             reduced = context.reduce(features.contexts[index])
@@ -86,7 +92,7 @@ class FastNetwork(Network):
             logits = context.vote(logits, box_mean(likelihoods, side))
             if index == config.common_contexts - 1:
                 embedding = of_most_typical(reduced, likelihoods, side)
-        return Scores(logits + self.log_shares[:, None, None], cast(Tensor, embedding))
+        return Scores(logits + self.log_shares[:, None, None], cast(Tensor, embedding)), own_logits
 
     def classify_places(self, features: Features) -> Tensor:
         """Logits [count, classes] of separate places, before the classes' shares are added."""

@@ -17,6 +17,7 @@ from ...geo.patch import Patch, turned, turned_places
 from ..layers.discriminant import Discriminant
 from ..layers.weights import pretrained_weights
 from ..trainer import Fitting, JobSummary, Recipe, Trainer
+from .drift import measure_drift, with_drift
 from .features import Features, as_rows
 from .model import FastPredictor
 from .scales import BLOCK, WEIGHTS, WINDOWS, Config, choose_scales, context_weight, wide_enough
@@ -27,6 +28,7 @@ _FOLDS = 5
 _PLACES, _PLACES_PER_CLASS, _PLACES_PER_PIXEL = (3000, 6000), (100, 600), 2
 # A covariance is shrunk by this, divided by the windows that the labels could hold side by side.
 _SHRINKAGE, _SHRINKAGE_LIMITS = 3.0, (0.003, 1.0)
+_DRIFT_SQUARES = 96
 _BATCHED_PIXELS = 200**2  # sets only the speed
 _LOCAL_WINDOW = 7  # cells
 # Context judges classes with narrow labels only if it cuts the error on held-out labels to this.
@@ -65,6 +67,7 @@ class FastTrainer(Trainer):
 
     def __init__(self, summary: JobSummary, class_count: int) -> None:
         self.class_widths = np.array(summary.class_widths or class_count * [summary.label_width])
+        self.drift: Tensor | None = None
         super().__init__(summary, class_count)
 
     def configure(self, summary: JobSummary) -> Config:
@@ -91,6 +94,13 @@ class FastTrainer(Trainer):
     def load_pretrained(self, folder: Path | None) -> None:
         with pretrained_weights(WEIGHTS, folder) as weights:
             self.predictor.network.extractor.trunk.load_pretrained(weights)
+
+    def measure_drift(self, squares: Sequence[Patch], rng: np.random.Generator) -> None:
+        """Once the preprocessor is fitted."""
+        if squares and self.predictor.sensor.bands:
+            order = rng.permutation(len(squares)).tolist()
+            chosen = [squares[index] for index in order[:_DRIFT_SQUARES]]
+            self.drift = measure_drift(self.predictor, chosen, rng)
 
     @torch.no_grad()
     def sample(self, patches: Iterable[MarkedPatch]) -> Samples:
@@ -138,6 +148,8 @@ class FastTrainer(Trainer):
 
         The classifiers are independent, so `run_each` may fit them on several threads.
         """
+        if self.drift is not None:
+            labelled = labelled._replace(features=with_drift(labelled.features, self.drift, rng))
         network, features = self.predictor.network, labelled.features
         classes = torch.from_numpy(labelled.classes).long()
         weights = 1 / (torch.bincount(classes)[classes] * self.predictor.class_count)
@@ -251,7 +263,8 @@ class FastTrainer(Trainer):
             if held.any() and len(present) > 1:
                 discriminant = Discriminant(values.shape[1], len(present), components=0)
                 discriminant.fit(values[apart].numpy(), members, self._shrinkage(scale, pixels))
-                right[held] = present[discriminant(values[held]).argmax(dim=1)] == classes[held]
+                scores = discriminant(values[torch.from_numpy(held)])
+                right[held] = present[scores.argmax(dim=1)] == classes[held]
         return float(1 - np.mean(np.bincount(classes, right) / np.bincount(classes).clip(min=1)))
 
 

@@ -164,7 +164,7 @@ def test_a_zipped_label_layer_keeps_its_colours(tmp_path):
     drawn = write_features(tmp_path / "drawn.gpkg", SHAPES, {"class": NAMES})
     api.import_labels(image=image, labels=drawn, out=layer)
     path = zipped(tmp_path, {"field/labels.gpkg": layer.read_bytes()})
-    assert assert_plots(path).colours["Græs"] == "#123456"
+    assert ("Græs", "#123456") in [(one.name, one.colour) for one in assert_plots(path).legend]
 
 
 def test_other_formats_are_left_to_gdal(tmp_path):

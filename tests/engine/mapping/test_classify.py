@@ -135,7 +135,7 @@ def test_a_cube_read_in_pieces_by_several_threads_gives_the_same_map(blocks, tmp
         "model_file"
     ]
     whole = mapped(model, tmp_path, image=image)
-    monkeypatch.setattr("engine.mapping.loop._VALUES_AT_ONCE", 1)
+    monkeypatch.setattr("engine.geo.imagery.stack.VALUES_AT_ONCE", 1)
     monkeypatch.setattr("engine.mapping.loop.shared_cores", nullcontext)  # all four workers
     assert np.array_equal(mapped(model, tmp_path, image=image, tile=40), whole)
     assert not whole[:5].any()

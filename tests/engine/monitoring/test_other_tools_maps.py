@@ -28,6 +28,10 @@ COLOURS = ("#0a0000", "#140000", "#1e0000")
 STRIPES = np.tile(np.arange(4, dtype=np.uint8).repeat(3), (5, 1))  # 15 m2 each of 0 to 3
 
 
+def codes_of(labels):
+    return {entry.name: entry.code for entry in read_drawn(labels, None).legend}
+
+
 def style(path, labels, exact=False):
     tag = "item" if exact else "paletteEntry"
     items = "".join(
@@ -249,7 +253,7 @@ def test_codes_that_share_a_name_are_one_class(tmp_path):
     assert areas(path) == {"rose": 15, "grass": 30, "unobserved": 15}
     api.patches(map=path, classes="3", out=tmp_path / "p.gpkg")
     assert read_features(tmp_path / "p.gpkg")[1]["area_m2"].tolist() == [30]
-    assert read_drawn(path, None).codes == {"rose": 1, "grass": 2}
+    assert codes_of(path) == {"rose": 1, "grass": 2}
     bare = write_raster(tmp_path / "bare.tif", STRIPES, nodata=0)
     for one, other in [(path, bare), (bare, path)]:
         assert api.assess(map=one, reference=other)["overall_accuracy"] == 1
@@ -295,9 +299,9 @@ def test_no_code_vanishes_without_a_word(codes, named, dtype, tmp_path_factory):
 
 def test_zero_in_training_labels_is_a_class_only_by_name(plain):
     style(plain.with_suffix(".qml"), {code: code for code in range(4)})
-    assert list(read_drawn(plain, None).codes) == ["1", "2", "3"]
+    assert list(codes_of(plain)) == ["1", "2", "3"]
     style(plain.with_suffix(".qml"), {0: "water"} | NAMES)
-    assert read_drawn(plain, None).codes["water"] == 0
+    assert codes_of(plain)["water"] == 0
 
 
 def test_a_copy_of_labels_needs_no_side_file(plain, tmp_path):
@@ -306,7 +310,8 @@ def test_a_copy_of_labels_needs_no_side_file(plain, tmp_path):
     label_rasters.copy_with_legend(link(plain), tmp_path / "job" / "labels.tif")
     assert [file.name for file in (tmp_path / "job").iterdir()] == ["labels.tif"]
     copy, original = read_drawn(tmp_path / "job" / "labels.tif", None), read_drawn(plain, None)
-    assert (copy.codes, copy.colours) == ({"water": 0, "rose": 1}, original.colours)
+    assert [(entry.name, entry.code) for entry in copy.legend] == [("water", 0), ("rose", 1)]
+    assert copy.legend == original.legend
     assert copy.shapes.tolist() == original.shapes.tolist()
 
 
@@ -316,7 +321,7 @@ def test_a_link_in_a_moved_job_finds_the_style(plain, tmp_path):
     job = shutil.copytree(tmp_path, tmp_path.with_name(f"{tmp_path.name}-job"))
     plain.unlink()
     plain.with_suffix(".qml").unlink()
-    assert list(read_drawn(job / "layer0.gdal", None).codes) == list(NAMES.values())
+    assert list(codes_of(job / "layer0.gdal")) == list(NAMES.values())
 
 
 def test_speckled_labels_are_refused_before_they_are_traced(tmp_path, monkeypatch):

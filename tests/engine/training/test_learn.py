@@ -70,12 +70,8 @@ def test_classes_that_are_labelled_on_different_images_make_one_model(model, cub
         first, width = whole.labels.classes < 2, stack.grid.width
         mirrored = shapely.transform(whole.labels.shapes, lambda xy: xy * (-1, 1) + (width, 0))
         mirrored = replace(whole.labels, shapes=mirrored)
-        source = JoinedSource(
-            [
-                LayerSource(whole.stack, whole.labels[first], whole.legend, image=0),
-                LayerSource(stack, mirrored[~first], whole.legend, image=1),
-            ]
-        )
+        parts = [(whole.stack, whole.labels[first]), (stack, mirrored[~first])]
+        source = JoinedSource(parts, whole.legend)
         _, learner, trainer = prepare(job, source, CPU)
         outcome = learner.learn(trainer)
         windows, quotas = trainer.window_spec(learner.recipe), np.full(len(whole.legend), 20)

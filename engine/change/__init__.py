@@ -1,0 +1,1 @@
+"""Compare two flights of one site."""

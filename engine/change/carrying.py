@@ -1,0 +1,146 @@
+"""Carry the first flight's labels over to the later one, and learn one model for both."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import shapely
+
+from ..data.images import in_legend, place_on_data
+from ..data.joined import JoinedSource
+from ..data.layers import LayerSource, LayerSubset, layer_source
+from ..errors import CallunaError, listing
+from ..geo.heath import Entry
+from ..geo.labels.files import Drawn, legend_of, read_drawn
+from ..geo.labels.shapes import Labels, subtract
+from ..geo.legend import Legend
+from ..geo.patch import UNKNOWN
+from ..models.file import Model
+from ..runtime import progress
+from ..runtime.distributed import DistributedContext
+from ..tasks.change import Change
+from ..tasks.training import Train
+from ..training.job import learn_model
+from .flights import Flights
+from .review import Review, review_labels
+
+_MOST = 0.5  # of a class's labels
+
+
+@dataclass(frozen=True)
+class Carried:
+    """All labels lie in the first flight's position."""
+
+    model: Model
+    later: Labels  # that the later flight was learnt from
+    is_own: np.ndarray  # which of those were drawn on it
+    changed: Labels  # of the first flight, and left out of the later one
+    became: np.ndarray  # the class that each of those now looks like
+    first_count: int
+    known: list[Entry]  # the label files' own legends
+
+
+def carry_labels(job: Change, flights: Flights, context: DistributedContext) -> Carried:
+    files = [
+        read_drawn(path, job.class_field, job.layer, job.labels_crs)
+        for path in filter(None, [job.labels, job.later_labels])
+    ]
+    first, own, legend = _place(files, flights, job.point_error)
+    training = Train(labels=(files[0].path,), weights=job.weights, seed=job.seed, model="fast")
+
+    def learn(later: Labels) -> Model:
+        source: LayerSource = LayerSource(flights.first, first, legend)
+        if len(later):
+            source = JoinedSource([(flights.first, first), (flights.later, later)], legend)
+        return learn_model(training, source, context)[0]
+
+    seen_again = first[LayerSubset(flights.later, first, len(legend)).on_data()]
+    if not (len(seen_again) or len(own) or flights.look_alike):
+        raise CallunaError(
+            f"No label lies on {flights.later.main.path}, and it looks too unlike the first flight "
+            "for that one's model. Label some stands on it, and give them as --later-labels."
+        )
+    # A model that has learnt the later flight from these labels would take a cleared stand for
+    # that class's new look. So the first flight's own model judges them, wherever it holds.
+    with progress.span(0, 0.5), progress.listening(progress.Listener()):
+        judge = learn(seen_again[:0] if flights.look_alike else seen_again)
+    with progress.span(0.5, 0.6):
+        review = review_labels(judge, flights, seen_again)
+    became = _overruled(_allowing_for_season(review, seen_again, legend), seen_again, own)
+    is_changed = became != UNKNOWN
+    kept = _outside(seen_again[~is_changed], own)
+    with progress.span(0.6, 1):
+        model = learn(kept + own)
+    return Carried(
+        model=model,
+        later=kept + own,
+        is_own=np.arange(len(kept) + len(own)) >= len(kept),
+        changed=seen_again[is_changed],
+        became=became[is_changed],
+        first_count=len(first),
+        known=[entry for drawn in files for entry in drawn.legend],
+    )
+
+
+def _place(
+    files: list[Drawn], flights: Flights, point_error: float | None
+) -> tuple[Labels, Labels, Legend]:
+    """Each flight's own labels, and one legend for both."""
+    source, grid = layer_source(flights.first, files[0], point_error), flights.first.grid
+    if len(files) == 1:
+        return source.labels, source.labels[:0], source.legend
+    as_drawn = grid.to_pixels(files[1].shapes, files[1].crs)
+    as_drawn[~np.isfinite(shapely.bounds(as_drawn)).all(axis=1)] = None
+    shapes = grid.to_world(flights.moved(as_drawn, to_later=False))
+    drawn = replace(files[1], shapes=shapes, crs=grid.crs)
+    own, own_legend, _ = place_on_data(flights.later, drawn, point_error)
+    used = [own_legend.names[k] for k in np.unique(own.classes)]
+    # The first flight's classes come first, so that a new one cannot take a code of theirs.
+    fixed = replace(files[0], legend=[*source.legend.entries, *files[0].legend])
+    legend = legend_of([*source.legend.names, *used], [fixed, files[1]])
+    return (
+        in_legend(source.labels, source.legend, legend),
+        in_legend(own, own_legend, legend),
+        legend,
+    )
+
+
+def _allowing_for_season(review: Review, labels: Labels, legend: Legend) -> np.ndarray:
+    """A class that has taken on a new look all over the site has flowered or withered."""
+    count = np.bincount(labels.classes, minlength=len(legend))
+
+    def of_most(flags: np.ndarray) -> np.ndarray:
+        return np.bincount(labels.classes, flags, len(legend)) > np.maximum(1, _MOST * count)
+
+    is_changed = review.became != UNKNOWN
+    has_new_look = of_most(is_changed & review.is_unfamiliar)
+    has_gone = of_most(is_changed) & ~has_new_look
+    names = np.array(legend.names, object)
+    if has_new_look.any():
+        progress.warn(
+            f"On the later flight, most labels of {listing(names[has_new_look].tolist())} look "
+            "unlike any class. That is taken as the season, and is no change. If they were "
+            "cleared, label that ground on the later flight, and give it as --later-labels."
+        )
+    if has_gone.any():
+        progress.warn(
+            f"On the later flight, most labels of {listing(names[has_gone].tolist())} look like "
+            "other classes. That is taken as change. If it is only the season, label those "
+            "classes on the later flight, and give them as --later-labels."
+        )
+    return np.where(has_new_look[labels.classes] & review.is_unfamiliar, UNKNOWN, review.became)
+
+
+def _overruled(became: np.ndarray, labels: Labels, own: Labels) -> np.ndarray:
+    """Where a label of the later flight covers most of an earlier one, it decides."""
+    earlier, later = own.tree.query(labels.shapes, "intersects")
+    overlaps = shapely.area(shapely.intersection(labels.shapes[earlier], own.shapes[later]))
+    covers = overlaps > _MOST * shapely.area(labels.shapes[earlier])
+    earlier, classes = earlier[covers], own.classes[later[covers]]
+    became = became.copy()
+    became[earlier] = np.where(classes == labels.classes[earlier], UNKNOWN, classes)
+    return became
+
+
+def _outside(labels: Labels, others: Labels) -> Labels:
+    pairs = others.tree.query(labels.shapes, "intersects")
+    return labels.reshaped(subtract(labels.shapes, others.shapes, pairs))

@@ -1,0 +1,85 @@
+"""What the terminal and the report say of a comparison."""
+
+from itertools import compress
+from typing import Any
+
+from ..errors import listing
+from ..evaluation.metrics import describe_headline
+from ..geo.areas import nominal_side
+from ..geo.imagery.known_ground import Comparison
+from ..geo.imagery.relighting import describe_light
+from ..tasks.declare import Result
+from .accounts import WHOLE_SITE
+from .finished_maps import FinishedMaps
+
+OTHER_SEASON = (
+    "The flights differ by more than light, as in two seasons. Each class's later look is learnt "
+    "from the labels that were carried over, so a change that befell most labels of a class is "
+    "missed. Look through later_labels.gpkg on the later flight."
+)
+
+
+def headlines(result: Result) -> list[str]:
+    lines = [
+        f"{result['changed_m2']:,.1f} m² changed, in {result['patches']:,} patches: "
+        f"{result['changed_share']:.1%} of the ground that both surveys have. On "
+        f"{result['cannot_tell_share']:.1%} it cannot tell."
+    ]
+    rows = [row for row in result["gain_loss"] if row["unit"] is WHOLE_SITE]
+    width = max(len(row["class"]) for row in rows)
+    return lines + [
+        f"  {row['class']:<{width}}  gained {row['gain_m2']:,.1f} m², lost {row['loss_m2']:,.1f} m²"
+        for row in rows
+    ]
+
+
+def of_flights(facts: Result, light: Comparison | None) -> list[str]:
+    lines = [_of_shift(facts["alignment"], "pixels")]
+    if light and facts["light_matched"]:
+        lines.append(f"It is {describe_light(light.ratios)}, so its light was matched.")
+    lines.append(f"{facts['labels_carried']:,} labels were carried over.")
+    if facts["labels_changed"]:
+        lines[-1] += (
+            f" {facts['labels_changed']:,} were left out, as their ground looks changed: see "
+            "review.gpkg."
+        )
+    if facts["validation"]:
+        shown = describe_headline(facts["validation"], ("overall_accuracy", "macro_f1"))
+        lines.append(f"One model maps both flights. On held-out labels: {shown}.")
+    return lines
+
+
+def of_maps(facts: Result, maps: FinishedMaps) -> list[str]:
+    metres = maps.width * nominal_side(maps.before.grid)
+    lines = [_of_shift(facts["alignment"], "cells")] if facts["alignment"] else []
+    return [*lines, f"A difference counts as change where it is at least {metres:,.2g} m wide."]
+
+
+def doubts_of_maps(maps: FinishedMaps) -> list[str]:
+    doubts = [
+        "Two finished maps cannot rule out that a difference is an error in one of them, or comes "
+        "from other light, another season or another model. Much of this change may be false. "
+        "Compare the flights themselves, with labels, or check it with Draw check points."
+    ]
+    if maps.alignment is None:
+        doubts.append("The maps could not be aligned, so a shift between them is not ruled out.")
+    if own := list(compress(maps.legend.names, ~maps.is_shared)):
+        doubts.append(
+            f"Only one of the maps has {listing(own)}. That may be new, gone or just named "
+            "otherwise, so its ground is 'cannot tell'."
+        )
+    return doubts
+
+
+def _of_shift(shift: dict[str, Any], unit: str) -> str:
+    low, high = shift["range_m"]
+    text = (
+        f"The later survey lay {shift['median_m']:,.2f} m off ({low:,.2f} to {high:,.2f} m over "
+        f"the site), and was aligned on {shift['matched_share']:.0%} of the ground."
+    )
+    if shift["remaining_px"] is None:
+        return text
+    return (
+        f"{text} {shift['remaining_px']:.1f} {unit} remain, and under "
+        f"{shift['remaining_px_95']:.1f} at 19 places in 20."
+    )

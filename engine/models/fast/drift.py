@@ -1,0 +1,65 @@
+"""How the features move when the same ground is flown in other light, or less sharply.
+
+The classifiers learn from features with such moves added, and so lean on what stays put. The moves
+are measured on unlabelled ground, once, and are added in both directions. So they cost a refit
+nothing, and never pull one class towards another.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import cv2
+import numpy as np
+import torch
+from torch import Tensor
+
+from ...geo.patch import Patch
+from .features import Features, as_rows
+from .model import FastPredictor
+
+# Standard deviations of natural logs, and the widest blur in pixels. Chosen on later flights of the
+# densely labelled sites, for label seeds 0 to 2.
+_EXPOSURE, _WHITE_BALANCE, _MOST_BLUR = 0.12, 0.04, 1.0
+_PLACES_PER_SQUARE = 12
+_SQUARES_AT_ONCE = 16  # sets only the speed
+
+
+@torch.no_grad()
+def measure_drift(
+    predictor: FastPredictor, squares: Sequence[Patch], rng: np.random.Generator
+) -> Tensor:
+    """Differences [count, width] at places in squares of one size, each under its own light."""
+    step, bands = predictor.layout.step, predictor.sensor.bands
+    differences = []
+    for start in range(0, len(squares), _SQUARES_AT_ONCE):
+        some = [one.crop(one.box.snapped(step)) for one in squares[start:][:_SQUARES_AT_ONCE]]
+        views = [_reflown(square, bands, rng) for square in some]
+        as_it_is, reflown = (
+            predictor.network.extractor(predictor.preprocessor.to_batch(patches))
+            for patches in (some, views)
+        )
+        for index, square in enumerate(some):
+            pixels = rng.choice(np.argwhere(square.valid), _PLACES_PER_SQUARE)
+            places = 2 * (pixels + 0.5) / square.valid.shape - 1
+            at = torch.from_numpy(places[:, ::-1].copy()).to(predictor.device, torch.float32)
+            before, after = (as_rows(one.at(at, index).layers) for one in (as_it_is, reflown))
+            differences.append((after - before).cpu())
+    return torch.cat(differences)
+
+
+def with_drift(features: Features, drift: Tensor, rng: np.random.Generator) -> Features:
+    """Features at places, each moved by one of the differences or by its opposite."""
+    rows = as_rows(features.layers)
+    chosen = torch.from_numpy(rng.integers(len(drift), size=len(rows)))
+    signs = torch.from_numpy(rng.choice(np.float32([-1, 1]), (len(rows), 1)))
+    return features.with_rows(rows.addcmul_(drift[chosen], signs))
+
+
+def _reflown(square: Patch, bands: int, rng: np.random.Generator) -> Patch:
+    gains = np.exp(rng.normal(0, _EXPOSURE) + rng.normal(0, _WHITE_BALANCE, bands))
+    sigma = rng.uniform(1e-3, _MOST_BLUR)
+    pixels = square.pixels.astype(np.float32)
+    cover = cv2.GaussianBlur(square.valid.astype(np.float32), (0, 0), sigma).clip(min=1e-6)
+    for band, gain in enumerate(gains):
+        pixels[band] = gain * cv2.GaussianBlur(pixels[band], (0, 0), sigma) / cover * square.valid
+    return replace(square, pixels=pixels)
