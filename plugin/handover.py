@@ -118,7 +118,7 @@ class Handover:
 
     def imagery(self, image: QgsRasterLayer, lidar: QgsRasterLayer | None) -> dict[str, Any]:
         """As a task's options."""
-        return {"image": self.raster(image), "lidar": (self.raster(lidar),) if lidar else ()}
+        return {"image": (self.raster(image),), "lidar": (self.raster(lidar),) if lidar else ()}
 
     def features(self, source: QgsProcessingFeatureSource, legend: list[Entry]) -> Path:
         path = self._new_path(source.sourceName(), ".gpkg")

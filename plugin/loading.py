@@ -30,8 +30,6 @@ FOLDER_LAYERS = {
         ("Graph nodes", _VECTOR, "{layers}|layername=nodes"),
     ],
     "change": [
-        ("Map of the first flight", _RASTER, "{before}"),
-        ("Map of the later flight", _RASTER, "{after}"),
         ("Change", _RASTER, "{map}"),
         ("Changed patches", _VECTOR, "{patches_layer}"),
         ("Labels to review", _VECTOR, "{review_layer}"),

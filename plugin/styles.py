@@ -23,6 +23,7 @@ from qgis.PyQt.QtGui import QColor
 from ..engine.geo.heath import Entry
 from .handover import file_of
 
+_CHANGE_ALPHAS = {"changed": 150, "cannot tell": 70}
 _RAMPS: dict[str, list[tuple[float, str, str]]] = {
     "confidence": [
         (0, "#b2182b", "0"),
@@ -111,9 +112,18 @@ def style_new(layer: QgsMapLayer, result: dict[str, Any]) -> None:
     role = _role(layer, result)
     if role == "map" and "classes" in result:
         _name_classes(layer, result["classes"])
+        if "changed_m2" in result:
+            _let_the_ground_show(layer)
     elif role in _RAMPS and not has_style:
         shade_score(layer, role)
     layer.triggerRepaint()
+
+
+def _let_the_ground_show(change: QgsMapLayer) -> None:
+    classes = change.renderer().classes()
+    for entry in classes:
+        entry.color = QColor(*entry.color.getRgb()[:3], _CHANGE_ALPHAS.get(entry.label, 0))
+    change.setRenderer(QgsPalettedRasterRenderer(change.dataProvider(), 1, classes))
 
 
 def restyle(layer: QgsMapLayer, result: dict[str, Any]) -> None:

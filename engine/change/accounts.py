@@ -17,7 +17,7 @@ from ..monitoring.patches import Pieces, joined, place_fields, trace
 from ..monitoring.zones import TILE, class_areas_in
 from ..runtime import progress
 from ..tasks.limits import MAX_FEATURES
-from .verdict import CANNOT_TELL, CHANGED, STATES
+from .maps import CANNOT_TELL, CHANGED, STATES
 
 Row = dict[str, Any]
 WHOLE_SITE = "Whole site"
@@ -117,4 +117,4 @@ def changed_patches(maps: Maps, units: Units | None) -> ChangedPatches:
 def write_patches(path: Path, patches: ChangedPatches, after: ClassMap) -> None:
     shapes = after.grid.to_world(patches.shapes)
     write_layer(path, "patches", shapes, patches.fields, after.grid.crs, "Polygon")
-    Style("fill", "to", after.legend.entries).save(path, "patches")
+    Style("fill", "to", after.legend.entries, hollow=True).save(path, "patches")

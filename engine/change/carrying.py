@@ -10,6 +10,7 @@ from ..data.joined import JoinedSource
 from ..data.layers import LayerSource, LayerSubset, layer_source
 from ..errors import CallunaError, listing
 from ..geo.heath import Entry
+from ..geo.imagery.known_ground import KnownGround
 from ..geo.labels.files import Drawn, legend_of, read_drawn
 from ..geo.labels.shapes import Labels, subtract
 from ..geo.legend import Legend
@@ -35,8 +36,22 @@ class Carried:
     is_own: np.ndarray  # which of those were drawn on it
     changed: Labels  # of the first flight, and left out of the later one
     became: np.ndarray  # the class that each of those now looks like
-    first_count: int
     known: list[Entry]  # the label files' own legends
+
+
+class _Pair(JoinedSource):
+    """Their light has been compared already."""
+
+    leaves_each_out = False
+
+    def __init__(self, flights: Flights, first: Labels, later: Labels, legend: Legend) -> None:
+        parts = [(flights.first, first), (flights.later, later)]
+        super().__init__([(stack, labels) for stack, labels in parts if len(labels)], legend)
+        self.flights = flights
+
+    def known_ground(self) -> list[KnownGround]:
+        own = None if self.flights.look_alike else KnownGround.of(self.flights.later)
+        return [*self.flights.known_ground, *filter(None, [own])]
 
 
 def carry_labels(job: Change, flights: Flights, context: DistributedContext) -> Carried:
@@ -44,16 +59,10 @@ def carry_labels(job: Change, flights: Flights, context: DistributedContext) -> 
         read_drawn(path, job.class_field, job.layer, job.labels_crs)
         for path in filter(None, [job.labels, job.later_labels])
     ]
-    first, own, legend = _place(files, flights, job.point_error)
+    source = layer_source(flights.first, files[0], job.point_error)
+    own, legend = _later_labels(files, source, flights, job.point_error)
     training = Train(labels=(files[0].path,), weights=job.weights, seed=job.seed, model="fast")
-
-    def learn(later: Labels) -> Model:
-        source: LayerSource = LayerSource(flights.first, first, legend)
-        if len(later):
-            source = JoinedSource([(flights.first, first), (flights.later, later)], legend)
-        return learn_model(training, source, context)[0]
-
-    seen_again = first[LayerSubset(flights.later, first, len(legend)).on_data()]
+    seen_again = source.labels[LayerSubset(flights.later, source.labels, len(legend)).on_data()]
     if not (len(seen_again) or len(own) or flights.look_alike):
         raise CallunaError(
             f"No label lies on {flights.later.main.path}, and it looks too unlike the first flight "
@@ -61,33 +70,39 @@ def carry_labels(job: Change, flights: Flights, context: DistributedContext) -> 
         )
     # A model that has learnt the later flight from these labels would take a cleared stand for
     # that class's new look. So the first flight's own model judges them, wherever it holds.
-    with progress.span(0, 0.5), progress.listening(progress.Listener()):
-        judge = learn(seen_again[:0] if flights.look_alike else seen_again)
-    with progress.span(0.5, 0.6):
+    unchecked = seen_again[:0] if flights.look_alike else seen_again
+    with progress.listening(progress.Listener()):
+        pair = _Pair(flights, source.labels, unchecked, source.legend)
+        judge = learn_model(training, pair, context)[0]
+    with progress.span(0.3, 0.5):
         review = review_labels(judge, flights, seen_again)
-    became = _overruled(_allowing_for_season(review, seen_again, legend), seen_again, own)
+    became = _allowing_for_season(review, seen_again, source.legend)
+    indexes = np.array([*map(legend.index_of, source.legend.names), UNKNOWN])
+    first, seen_again = (
+        in_legend(one, source.legend, legend) for one in (source.labels, seen_again)
+    )
+    became = _overruled(indexes[became], seen_again, own)
     is_changed = became != UNKNOWN
-    kept = _outside(seen_again[~is_changed], own)
-    with progress.span(0.6, 1):
-        model = learn(kept + own)
+    later = _outside(seen_again[~is_changed], own) + own
+    with progress.span(0.5, 1):
+        model = learn_model(training, _Pair(flights, first, later, legend), context)[0]
     return Carried(
         model=model,
-        later=kept + own,
-        is_own=np.arange(len(kept) + len(own)) >= len(kept),
+        later=later,
+        is_own=np.arange(len(later)) >= len(later) - len(own),
         changed=seen_again[is_changed],
         became=became[is_changed],
-        first_count=len(first),
         known=[entry for drawn in files for entry in drawn.legend],
     )
 
 
-def _place(
-    files: list[Drawn], flights: Flights, point_error: float | None
-) -> tuple[Labels, Labels, Legend]:
-    """Each flight's own labels, and one legend for both."""
-    source, grid = layer_source(flights.first, files[0], point_error), flights.first.grid
+def _later_labels(
+    files: list[Drawn], first: LayerSource, flights: Flights, point_error: float | None
+) -> tuple[Labels, Legend]:
+    """Those that were drawn on the later flight, and one legend for both."""
     if len(files) == 1:
-        return source.labels, source.labels[:0], source.legend
+        return first.labels[:0], first.legend
+    grid = flights.first.grid
     as_drawn = grid.to_pixels(files[1].shapes, files[1].crs)
     as_drawn[~np.isfinite(shapely.bounds(as_drawn)).all(axis=1)] = None
     shapes = grid.to_world(flights.moved(as_drawn, to_later=False))
@@ -95,13 +110,9 @@ def _place(
     own, own_legend, _ = place_on_data(flights.later, drawn, point_error)
     used = [own_legend.names[k] for k in np.unique(own.classes)]
     # The first flight's classes come first, so that a new one cannot take a code of theirs.
-    fixed = replace(files[0], legend=[*source.legend.entries, *files[0].legend])
-    legend = legend_of([*source.legend.names, *used], [fixed, files[1]])
-    return (
-        in_legend(source.labels, source.legend, legend),
-        in_legend(own, own_legend, legend),
-        legend,
-    )
+    fixed = replace(files[0], legend=[*first.legend.entries, *files[0].legend])
+    legend = legend_of([*first.legend.names, *used], [fixed, files[1]])
+    return in_legend(own, own_legend, legend), legend
 
 
 def _allowing_for_season(review: Review, labels: Labels, legend: Legend) -> np.ndarray:

@@ -24,7 +24,7 @@ from ..runtime import progress
 from ..tasks.names import fold
 from .alignment import LEAST_MATCHED_SHARE, Alignment, Layers, align, shifted
 from .flights import shared_box
-from .verdict import MOST_STRENGTH, Evidence
+from .maps import Verdict
 
 _LEAST_WIDTH = 7  # by judgement, in cells: two maps of one flight differ in narrower strips
 _READING = threading.Lock()  # the alignment reads on several threads, and a dataset takes one
@@ -46,7 +46,7 @@ class FinishedMaps:
         misfit = np.quantile(remaining, 0.95) if len(remaining) else 0
         return math.ceil(max(_LEAST_WIDTH * coarsening, 2 * misfit)) | 1
 
-    def evidence(self) -> Iterator[tuple[Box, Evidence]]:
+    def verdicts(self) -> Iterator[tuple[Box, Verdict]]:
         grid, width = self.before.grid, self.width
         disc = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (width, width))
         shifts = self.alignment.shifts if self.alignment else Field.of_zeros(2, grid.box, 1, 1)
@@ -57,8 +57,8 @@ class FinishedMaps:
             after = shifted(partial(_read, self.after, grid, self.legend), shifts, outer)[0][0]
             differs = (before != after) & is_shared[before] & is_shared[after]
             is_wide = cv2.morphologyEx(differs.view(np.uint8), cv2.MORPH_OPEN, disc)
-            layers = (before, after, before, after, is_wide * np.float32(MOST_STRENGTH))
-            yield box, Evidence(*(layer[box.within(outer).slices] for layer in layers))
+            layers = (before, after, is_wide.view(bool))
+            yield box, Verdict(*(layer[box.within(outer).slices] for layer in layers))
 
 
 @contextmanager

@@ -30,6 +30,7 @@ class Flights:
     first: Stack
     later: AlignedStack
     alignment: Alignment
+    known_ground: list[KnownGround]  # of the first
     light: Comparison | None
 
     @property
@@ -59,8 +60,8 @@ def open_flights(job: Change) -> Iterator[Flights]:
             if alignment.matched_share <= LEAST_MATCHED_SHARE:
                 raise _not_aligned(first, later, alignment)
             later.shifts = alignment.shifts
-            light = match_light(later, list(filter(None, [KnownGround.of(first)])))
-            yield Flights(first, later, alignment, light)
+            known = list(filter(None, [KnownGround.of(first)]))
+            yield Flights(first, later, alignment, known, match_light(later, known))
 
 
 def _coarsen(stack: Stack, metres: tuple[float, float]) -> None:

@@ -31,7 +31,7 @@ def write_review(path: Path, carried: Carried, flights: Flights) -> None:
     fields = {"was": names[labels.classes], "looks_like": names[carried.became]}
     shapes = _on_later_flight(labels, flights)
     write_layer(path, "review", shapes, fields, flights.first.grid.crs, "MultiPolygon")
-    Style("fill", "was", legend.entries).save(path, "review")
+    Style("fill", "was", legend.entries, hollow=True).save(path, "review")
 
 
 def _on_later_flight(labels: Labels, flights: Flights) -> np.ndarray:

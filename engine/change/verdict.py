@@ -1,122 +1,104 @@
-"""Call each cell same, changed or cannot tell, and write the three maps.
+"""Tell change from the differences that any two flights have.
 
-Two flights never score alike, even where nothing happened. How far they differ is measured where
-their classes agree, and a change must stand out from that.
+Two flights never score alike, even where nothing happened. How they differ is measured where the
+class stayed, over the whole site, and a change must stand out from that.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from compression import zstd
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryFile
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 from numpy.lib.format import read_array, write_array
 
-from ..geo.areas import row_areas
-from ..geo.grid import Box, Grid
-from ..geo.legend import Legend
-from ..geo.maps.files import CHANGE_TAG, Band, write_band
+from ..geo.grid import Box
 from ..geo.patch import UNKNOWN
 from ..runtime import progress
+from .maps import Verdict
+from .scores import MOVE_UNIT, PairScores
 
-STATES = Legend(("same", "changed", "cannot tell"), (1, 2, 3), ("#f0f0f0", "#d7191c", "#fdc863"))
-SAME, CHANGED, CANNOT_TELL = range(len(STATES))
-MAPS = ("before", "after", "change")
-MOST_STRENGTH = 16.0
-_LEVELS = 256  # strength is kept as a byte
-# Chosen on the tuning seeds of the later flights, and on the sugar beet and oak pairs.
-_NOISE_QUANTILE, _LEAST_STRENGTH = 0.99, 2.0
-
-
-class Evidence(NamedTuple):
-    """Each is [rows, columns]. Classes are indexes, UNKNOWN where a flight has no data."""
-
-    before: np.ndarray
-    after: np.ndarray
-    was: np.ndarray  # the classes that a change there would be between
-    became: np.ndarray
-    strength: np.ndarray  # up to MOST_STRENGTH
+# Chosen on the tuning seeds of the later flights, and on the sugar beet and oak pairs. Lengths are
+# in the pixels that the model reads.
+_NOISE_QUANTILE, _TIMES_NOISE = 0.9, 3
+_LEAST_STRENGTH = 2.0 / MOVE_UNIT
+_MISFIT_RADIUS = 4  # a move that no such disc fits in is an edge that lies a little off
+_GLOW = 12  # how far the features of a changed patch reach into the ground around it
+_SAMPLED_VALUES = 2_000_000  # bounds memory
 
 
-@dataclass(frozen=True)
-class Sheet:
-    """What the three maps share."""
-
-    legend: Legend
-    cells: Grid
-    saved: Grid
-    tags: Mapping[str, str]
+class Noise(NamedTuple):
+    bias: np.ndarray  # [class moved, class of the ground]: the mean move
+    usual: float  # the median strength, once that is taken off
+    bar: float  # the strength that a change must pass
 
 
-def write_maps(tiles: Iterable[tuple[Box, Evidence]], sheet: Sheet, folder: Path) -> np.ndarray:
-    """Gives square metres [state, class before, class after]."""
-    count, noise = len(sheet.legend), np.zeros(_LEVELS, np.int64)
-    shape = (len(STATES), count, count)
-    areas = np.zeros(shape)
-    with TemporaryDirectory(dir=folder) as scratch:
-        kept, boxes = Path(scratch, "evidence"), []
+def judge(
+    tiles: Iterable[tuple[Box, Box, PairScores]], cell_count: int, cell: int, scratch: Path
+) -> Iterator[tuple[Box, Verdict]]:
+    """The scores wait on disk until all are known. `cell` is in the model's pixels."""
+    boxes, samples = [], []
+    with TemporaryFile(dir=scratch) as kept:
         with progress.span(0, 0.9), zstd.open(kept, "wb", level=1) as file:
-            for box, evidence in tiles:
-                levels = (evidence.strength * ((_LEVELS - 1) / MOST_STRENGTH)).astype(np.uint8)
-                agree = (evidence.before == evidence.after) & (evidence.before != UNKNOWN)
-                noise += np.bincount(levels[agree], minlength=_LEVELS)
-                for layer in evidence._replace(strength=levels):
+            for cells, around, scores in tiles:
+                for layer in scores:
                     write_array(file, layer)
-                boxes.append(box)
-        bar = _bar(noise)
-        with (
-            progress.span(0.9, 1),
-            zstd.open(kept) as file,
-            _writing(sheet, Path(scratch)) as write,
-        ):
-            for box in progress.track(boxes, "Writing the maps", len(boxes)):
-                before, after, states = _decide(
-                    Evidence(*(read_array(file) for _ in Evidence._fields)), bar
-                )
-                write(box, before, after, states)
-                seen = states != UNKNOWN
-                pairs = np.ravel_multi_index((states[seen], before[seen], after[seen]), shape)
-                weights = np.broadcast_to(row_areas(box, sheet.cells)[:, None], box.shape)
-                areas += np.bincount(pairs, weights[seen], areas.size).reshape(shape)
-        for name in MAPS:
-            for part in Path(scratch).glob(f"{name}.tif*"):
-                part.move_into(folder)
-    return areas
+                boxes.append((cells, around))
+                samples.append(_stayed(scores, cells.within(around), cell_count))
+        if not boxes:
+            return
+        noise = _noise(*(np.concatenate(part, axis=-1) for part in zip(*samples, strict=True)))
+        kept.seek(0)
+        with progress.span(0.9, 1), zstd.open(kept) as file:
+            for cells, around in progress.track(boxes, "Finding the change", len(boxes)):
+                scores = PairScores(*(read_array(file) for _ in PairScores._fields))
+                inner = cells.within(around).slices
+                yield cells, Verdict(*(layer[inner] for layer in _decide(scores, noise, cell)))
 
 
-def _bar(noise: np.ndarray) -> int:
-    """The level of strength that a change must pass."""
-    usual = int(np.searchsorted(noise.cumsum(), _NOISE_QUANTILE * noise.sum()))
-    return max(usual, round(_LEAST_STRENGTH / MOST_STRENGTH * _LEVELS))
+def _stayed(scores: PairScores, inner: Box, cell_count: int) -> tuple[np.ndarray, np.ndarray]:
+    """The classes and the moves of an even sample of the cells that kept their class."""
+    step = 1 + int((cell_count * len(scores.moves) / _SAMPLED_VALUES) ** 0.5)
+    some = slice(inner.top, inner.bottom, step), slice(inner.left, inner.right, step)
+    stayed = (scores.was[some] == scores.became[some]) & (scores.after[some] != UNKNOWN)
+    return scores.was[some][stayed], scores.moves[:, *some][:, stayed]
 
 
-def _decide(evidence: Evidence, bar: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    before, after, was, became, strength = evidence
-    is_shared = (before != UNKNOWN) & (after != UNKNOWN)
-    is_changed = is_shared & (strength > bar) & (was != became)
-    states = np.where(before == after, np.int16(SAME), np.int16(CANNOT_TELL))
-    states[is_changed], states[~is_shared] = CHANGED, UNKNOWN
-    return np.where(is_changed, was, before), np.where(is_changed, became, after), states
+def _noise(classes: np.ndarray, moves: np.ndarray) -> Noise:
+    counts = np.bincount(classes, minlength=len(moves)).clip(min=1)
+    bias = np.array([np.bincount(classes, own, len(moves)) / counts for own in moves], np.float32)
+    strengths = np.ptp(moves - bias[:, classes], axis=0) if len(classes) else [0]
+    usual, high = np.quantile(strengths, (0.5, _NOISE_QUANTILE)).tolist()
+    return Noise(bias, usual, max(_LEAST_STRENGTH, _TIMES_NOISE * high))
 
 
-@contextmanager
-def _writing(sheet: Sheet, folder: Path) -> Iterator[Callable[..., None]]:
-    """Gives a function that takes a box, and its indexes in each of the maps."""
-    legends = (sheet.legend, sheet.legend, STATES)
-    with ExitStack() as opened:
-        files = []
-        for name, legend in zip(MAPS, legends, strict=True):
-            tags = {k: v for k, v in sheet.tags.items() if k != CHANGE_TAG or legend is STATES}
-            band, path = Band.of_classes(legend), folder / f"{name}.tif"
-            files.append(
-                opened.enter_context(write_band(path, band, sheet.cells, sheet.saved, tags))
-            )
+def _decide(scores: PairScores, noise: Noise, cell: int) -> Verdict:
+    before, after, was, became, _ = scores
+    is_shared = after != UNKNOWN
+    moves = scores.moves - noise.bias[:, was]
+    strength = np.ptp(moves, axis=0) * is_shared
+    disc = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (_side(_MISFIT_RADIUS, cell),) * 2)
+    wide = cv2.morphologyEx(strength, cv2.MORPH_OPEN, disc)
+    peak = cv2.dilate(wide, np.ones((_side(_GLOW, cell),) * 2, np.uint8))
+    is_changed = is_shared & (wide > noise.bar) & (wide > peak / 2)
+    # A near tie that fell the other way, though the scores moved no more than usual.
+    after = np.where(is_shared & (strength <= noise.usual), before, after)
+    before = before.copy()
+    classes = _from_and_to(was[is_changed], became[is_changed], moves[:, is_changed])
+    before[is_changed], after[is_changed] = classes
+    return Verdict(before, after, is_changed)
 
-        def write(box: Box, *layers: np.ndarray) -> None:
-            for file, legend, indexes in zip(files, legends, layers, strict=True):
-                file(box, legend.stored(indexes))
 
-        yield write
+def _from_and_to(
+    was: np.ndarray, became: np.ndarray, moves: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Where one class leads on both flights, it is wrong on one, and the moves tell which."""
+    fell, rose, leads_twice = moves.argmin(axis=0), moves.argmax(axis=0), was == became
+    was = np.where(leads_twice & (rose == became), fell, was)
+    return was, np.where(leads_twice, rose, became)
+
+
+def _side(radius: int, cell: int) -> int:
+    return 2 * (radius // cell) + 1

@@ -14,12 +14,13 @@ from ..change import accounts, wording
 from ..change.accounts import Maps, Units
 from ..change.alignment import Alignment
 from ..change.carrying import carry_labels
-from ..change.evidence import evidence_of
 from ..change.finished_maps import open_maps
 from ..change.flights import Flights, open_flights
 from ..change.label_files import write_carried, write_review
+from ..change.maps import CANNOT_TELL, CHANGED, MAPS, STATES, Sheet, write_maps
 from ..change.pictures import overview_figure, patch_figure, views_of_flights, views_of_maps
-from ..change.verdict import CANNOT_TELL, CHANGED, MAPS, STATES, Sheet, write_maps
+from ..change.scores import score_pairs
+from ..change.verdict import judge
 from ..errors import CallunaError
 from ..geo.areas import nominal_metres
 from ..geo.grid import Grid
@@ -97,7 +98,9 @@ def _compare_flights(job: Change, folder: Path, opened: ExitStack) -> _Compared:
     saved, cell_pixels = on_image_pixels(cells, first.native)
     sheet = Sheet(model.card.legend, cells, saved, _tags(names, cell_pixels))
     with progress.span(0.35, 1):
-        areas = write_maps(evidence_of(model, flights), sheet, folder)
+        scores, cell_count = score_pairs(model, flights), cells.height * cells.width
+        verdicts = judge(scores, cell_count, model.predictor.config.cell, folder)
+        areas = write_maps(verdicts, sheet, folder)
     save_model(model, folder / _FILES["model_file"])
     write_carried(folder / _FILES["labels_layer"], carried, flights)
     if len(carried.changed):
@@ -120,7 +123,7 @@ def _compare_maps(job: Change, folder: Path, opened: ExitStack) -> _Compared:
     units = _units(job, grid)
     sheet = Sheet(maps.legend, grid, grid, _tags(names, maps.before.cell_pixels))
     with progress.span(0.3, 1):
-        areas = write_maps(maps.evidence(), sheet, folder)
+        areas = write_maps(maps.verdicts(), sheet, folder)
     facts = {"alignment": maps.alignment and _shift(maps.alignment, grid)}
     for doubt in wording.doubts_of_maps(maps):
         progress.warn(doubt)

@@ -25,7 +25,11 @@ def _train_and_map(scene: Scene, title: str, weights: Path | None) -> Result:
     model, drawn = folder / "synthetic.calluna", folder / "synthetic_map.tif"
     with progress.span(0, 0.9):
         trained = Train(
-            image=(scene.image,), lidar=scene.lidar, labels=(scene.labels,), weights=weights, out=model
+            image=(scene.image,),
+            lidar=scene.lidar,
+            labels=(scene.labels,),
+            weights=weights,
+            out=model,
         ).run()
     with progress.span(0.9, 0.98):
         confidence = folder / "synthetic_confidence.tif"

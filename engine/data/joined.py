@@ -85,6 +85,8 @@ class JoinedSource(LayerSource):
     out is held out of every flight.
     """
 
+    leaves_each_out = True  # to score each image with a model of the others
+
     def __init__(
         self, parts: Sequence[tuple[Stack, Labels]], legend: Legend, gps_remark: str = ""
     ) -> None:
@@ -116,15 +118,19 @@ class JoinedSource(LayerSource):
 
     def split(self, plan: SplitPlan, windows: WindowSpec, rng: np.random.Generator) -> Split:
         split = super().split(plan, windows, rng)
-        if plan.kind == "random" or len(self.stacks) < 2:
+        if plan.kind == "random":
+            return split
+        split = replace(
+            split, method=f"{split.method} Held-out ground was held out of every image."
+        )
+        if not self.leaves_each_out or len(self.stacks) < 2:
             return split
         folds = cast(list[tuple[JoinedSubset, JoinedSubset]], split.all_folds)
         names = _distinct_names([stack.main.path for stack in self.stacks])
         left_out = {
             name: [_without(image, *fold) for fold in folds] for image, name in enumerate(names)
         }
-        method = f"{split.method} Ground that was held out was held out of every image."
-        return replace(split, method=method, left_out=left_out)
+        return replace(split, left_out=left_out)
 
     def digest(self) -> str:
         shapes = b"".join(wkb for own in self.of_images for wkb in shapely.to_wkb(own.shapes))

@@ -55,7 +55,9 @@ class Fitter:
     @torch.no_grad()
     def _dissimilarity(self, trainer: Trainer, examples: Sequence[Example]) -> DissimilarityIndex:
         rng = np.random.default_rng([self.seed, 2])
-        chosen = [examples[i] for i in rng.permutation(len(examples))[:DISSIMILARITY_CELLS].tolist()]
+        chosen = [
+            examples[i] for i in rng.permutation(len(examples))[:DISSIMILARITY_CELLS].tolist()
+        ]
         cells_each = divide_up(DISSIMILARITY_CELLS, len(chosen))
         found: list[list[tuple[np.ndarray, np.ndarray]]] = []
         for part in self.context.share(trainer.predictor.in_batches(chosen)):

@@ -18,6 +18,7 @@ from .class_list import ClassList
 from .class_menu import ClassMenu
 from .form import Form
 from .keys import Keys
+from .later_flight import LaterFlight
 from .link import Link
 from .live import LiveMap
 from .mapper import Mapper
@@ -50,6 +51,7 @@ class Panel(QgsDockWidget):
         self.trainer = Trainer(form, self.class_list, attempt)
         self.accuracy = Accuracy(self.trainer, self.live, self.jobs)
         self.mapper = Mapper(self.jobs, self.trainer, self.visibility, self.warnings, attempt, say)
+        self.later = LaterFlight(self.class_list, self.mapper, say)
         self.review = Review(self.canvas, form, say)
         self.advice = Advice(iface, self.review, self.link, attempt)
         self.tools = LabelTools(iface, form, self.link, attempt, say)
@@ -75,6 +77,9 @@ class Panel(QgsDockWidget):
             form.check: on_latest_labels(self.advice.check),
             form.map_site: on_latest_labels(self._map_site),
             form.report: self._open_report,
+            form.map_later: on_latest_labels(self.later.map_it),
+            form.change: on_latest_labels(self.later.compare),
+            form.change_report: lambda: _open(self.later.report),
             form.cancel: self._cancel,
         }
         for button, action in actions.items():
@@ -95,6 +100,7 @@ class Panel(QgsDockWidget):
             (self.jobs.busy_changed, self.accuracy.update),
             (self.live.painted, self.accuracy.note_map),
             (self.tools.outlining.previewing, self._refresh),
+            (self.form.later.layerChanged, self._refresh),
             (self.closed, self._on_closed),
             (self.opened, self._on_opened),
         ]
@@ -147,9 +153,11 @@ class Panel(QgsDockWidget):
             button.setEnabled(has_labels)
         form.outline.setEnabled(has_image and has_labels)
         form.tolerance.setEnabled(self.canvas.mapTool() is self.tools.outlining)
+        can_run = has_image and has_labels and not busy
         for button in (form.suggest, form.check, form.map_site):
-            button.setEnabled(has_image and has_labels and not busy)
+            button.setEnabled(can_run)
         form.report.setEnabled(self.trainer.latest is not None)
+        form.offer_later_flight(can_run=can_run, has_report=bool(self.later.report))
         form.progress.setVisible(busy)
         form.cancel.setVisible(busy)
         self.tools.show_current()
@@ -160,10 +168,12 @@ class Panel(QgsDockWidget):
         self.visibility.show()
         self.trainer.restore()
         self.sources.restore()
+        self.later.restore()
         self._attempt(partial(self.class_list.when_read, self.trainer.recall))
 
     def _store(self, *_: object) -> None:
         self.sources.store()
+        self.later.store()
         self.trainer.store()
 
     def _open_imagery(self) -> None:
@@ -180,6 +190,7 @@ class Panel(QgsDockWidget):
         """Also on other imagery. Nothing of the earlier site may stay."""
         self._labels_digest = ""
         self.accuracy.forget()
+        self.later.forget()
         self.jobs.cancel()
         self.advice.stop(goes_back=False)
         self.tools.put_away()
@@ -243,7 +254,7 @@ class Panel(QgsDockWidget):
 
     def _open_report(self) -> None:
         if self.trainer.latest is not None:
-            QDesktopServices.openUrl(QUrl.fromLocalFile(str(self.trainer.latest.report)))
+            _open(str(self.trainer.latest.report))
 
     def shut_down(self) -> None:
         self._is_closed = True
@@ -255,3 +266,7 @@ class Panel(QgsDockWidget):
         self.link.stop(wait=True)
         for worker in (self.jobs, self.trainer, self.class_list):
             worker.close()
+
+
+def _open(page: str) -> None:
+    QDesktopServices.openUrl(QUrl.fromLocalFile(page))

@@ -59,6 +59,13 @@ def _layers(kind: Qgis.LayerFilter) -> QgsMapLayerComboBox:
     return box
 
 
+def _raster_or_none() -> QgsMapLayerComboBox:
+    box = _layers(Qgis.LayerFilter.RasterLayer)
+    box.setAllowEmptyLayer(True, "none")
+    box.setCurrentIndex(0)
+    return box
+
+
 def _slider(tip: str) -> QSlider:
     slider = QSlider(Qt.Orientation.Horizontal)
     slider.setToolTip(tip)
@@ -101,9 +108,7 @@ class Form(QWidget):
     def __init__(self) -> None:
         super().__init__()
         self.image = _layers(Qgis.LayerFilter.RasterLayer)
-        self.lidar = _layers(Qgis.LayerFilter.RasterLayer)
-        self.lidar.setAllowEmptyLayer(True, "none")
-        self.lidar.setCurrentIndex(0)
+        self.lidar, self.later, self.later_lidar = (_raster_or_none() for _ in range(3))
         self.labels = _layers(Qgis.LayerFilter.PolygonLayer)
         self.new = _button("New…", "Create a label layer for this image")
         self.field, self.field_title = QgsFieldComboBox(), QLabel("Class field")
@@ -133,6 +138,13 @@ class Form(QWidget):
             "Map the whole image, and save map, model and report in a new folder beside the labels",
         )
         self.report = _button("Report", "Open the accuracy report of the last training")
+        self.later_lidar_title = QLabel("Later height")
+        self.map_later = _button("Map it", "Map the later flight with the first one's model")
+        self.change = _button("Change", "Find what has changed between the two flights")
+        self.flip = _button("Flip (F)", "Show the later flight, or the first", checkable=True)
+        self.change_report = _button(
+            "Its report", "Open the report of the last change that was found"
+        )
         self.progress = QProgressBar()
         self.cancel = _button("Cancel", "Stop the work")
         policy = self.cancel.sizePolicy()
@@ -156,8 +168,22 @@ class Form(QWidget):
         column.addLayout(_row(QLabel("Opacity"), self.opacity, QLabel("Tolerance"), self.tolerance))
         column.addWidget(self.accuracy)
         column.addLayout(_row(self.suggest, self.check, self.map_site, self.report))
+        later = QFormLayout()
+        later.addRow("Later flight", self.later)
+        later.addRow(self.later_lidar_title, self.later_lidar)
+        column.addLayout(later)
+        column.addLayout(_row(self.map_later, self.change, self.flip, self.change_report))
         column.addLayout(_row(self.progress, self.cancel))
         column.addWidget(self.status)
+
+    def offer_later_flight(self, *, can_run: bool, has_report: bool) -> None:
+        has_later = self.later.currentLayer() is not None
+        for widget in (self.later_lidar, self.later_lidar_title):
+            widget.setVisible(has_later and self.lidar.currentLayer() is not None)
+        for button in (self.map_later, self.change):
+            button.setEnabled(has_later and can_run)
+        self.flip.setEnabled(has_later)
+        self.change_report.setEnabled(has_report)
 
     def in_scroll_area(self) -> QScrollArea:
         """So that the panel fits a laptop's screen."""

@@ -31,6 +31,7 @@ class Keys:
         self._for_labels += [key("H", form.hide_map.click), key("U", form.doubt.click)]
         self._for_answers = [key(name, self._accept) for name in ("Return", "Enter")]
         self._for_answers.append(key("Escape", self._escape))
+        self._flip = key("F", form.flip.click)
         self._skip, self._undo = key("N", review.skip), key("Ctrl+Z", form.undo.click)
 
     def enable(self) -> None:
@@ -39,6 +40,7 @@ class Keys:
             key.setEnabled(self.form.layer is not None)
         for key in self._for_answers:
             key.setEnabled(bool(self.review.waiting or self.outlining.draft))
+        self._flip.setEnabled(self.form.flip.isEnabled())
         self._skip.setEnabled(bool(self.review.waiting))
         # QGIS undoes only in the selected layer, and has no use for the key on a raster.
         is_vector = isinstance(self.iface.activeLayer(), QgsVectorLayer)

@@ -50,7 +50,7 @@ class LiveMap(QObject):
             return
         handover = self._handover = Handover()
         files = handover.imagery(image, lidar)
-        self.link.set("open", image=str(files["image"]), lidar=list(map(str, files["lidar"])))
+        self.link.set("open", image=str(files["image"][0]), lidar=list(map(str, files["lidar"])))
         self.link.names, self._image_id = handover.names, image.id()
         self.overlay.clear(image.crs())
         self._send_view()

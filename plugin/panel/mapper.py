@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import datetime
 from typing import Any
 
@@ -37,20 +37,21 @@ class Mapper:
         self.jobs, self.trainer, self.visibility = jobs, trainer, visibility
         self.warnings, self.attempt, self.say = warnings, attempt, say
 
-    def map_site(self, choices: Choices) -> None:
-        """The panel cancels the job if these layers are removed or replaced."""
+    def map_site(self, choices: Choices, then: Callable[[], None] = lambda: None) -> None:
+        """With the model of the panel's own image. The job is cancelled if a layer goes."""
         self.warnings.clear()  # those that still hold will come again
         self.trainer.stop()
         if self.trainer.latest and self.trainer.is_current:
             for warning in self.trainer.latest.warnings:
                 self.warnings.show(warning)
-            self._classify(choices, self.trainer.latest)
+            self._classify(choices, self.trainer.latest, then)
         else:
             self.trainer.train(
-                self.jobs, lambda training: self.attempt(lambda: self._classify(choices, training))
+                self.jobs,
+                lambda training: self.attempt(lambda: self._classify(choices, training, then)),
             )
 
-    def _classify(self, choices: Choices, training: Training) -> None:
+    def _classify(self, choices: Choices, training: Training, then: Callable[[], None]) -> None:
         (image, lidar, labels), time = choices, datetime.now()
         flight, home = flight_name(image), results_home(labels, image)
         try:
@@ -81,19 +82,25 @@ class Mapper:
                 shade_score(scores, role)
                 _add_map(scores, choices, is_shown=False)
             self.visibility.show()
+            then()
+            light = "Its light was matched to the training flight's. " * result["light_matched"]
             self.say(
-                f"{result['unfamiliar_share']:.1%} of the site is unlike anything labelled. Saved "
-                f"in {folder}"
+                f"{result['unfamiliar_share']:.1%} of the site is unlike anything labelled. "
+                f"{light}Saved in {folder}"
             )
 
         self.jobs.run(task, handover, show)
 
 
 def _add_map(layer: QgsMapLayer, choices: Choices, *, is_shown: bool = True) -> None:
-    """So that it covers its sources, but not the labels."""
     layer.setOpacity(_OPACITY)
     layer.setCustomProperty(MADE_BY, "classify")
-    project, sources = QgsProject.instance(), (choices.image, choices.lidar)
+    add_over(layer, choices[:2], is_shown=is_shown)
+
+
+def add_over(layer: QgsMapLayer, sources: Sequence[QgsMapLayer], *, is_shown: bool) -> None:
+    """So that it covers its sources, but not the labels."""
+    project = QgsProject.instance()
     root = project.layerTreeRoot()
     below = next((node for node in root.findLayers() if node.layer() in sources), None)
     group = root if below is None else below.parent()

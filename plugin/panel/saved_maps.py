@@ -32,10 +32,14 @@ def results_home(labels: QgsMapLayer, image: QgsMapLayer) -> Path:
     return Path(QgsProcessingUtils.tempFolder(), "calluna")
 
 
-def save_in_new_folder(files: list[Path], home: Path, flight: str, time: datetime) -> Path:
+def new_folder_name(flight: str, time: datetime) -> str:
     """No folder is used twice, as nothing about a path or a name shows that a flight is new."""
     name = "_".join(re.findall(r"[\w-]+", flight))[:_LONGEST_NAME]
-    folder = home / f"{time:%Y-%m-%d_%H%M%S}_{name}"
+    return f"{time:%Y-%m-%d_%H%M%S}_{name}"
+
+
+def save_in_new_folder(files: list[Path], home: Path, flight: str, time: datetime) -> Path:
+    folder = home / new_folder_name(flight, time)
     folder.mkdir(parents=True)
     for file in files:
         shutil.copyfile(file, folder / file.name)

@@ -81,7 +81,7 @@ class Sources(QObject):
         # Going by ids, as a box's own list keeps pointers to layers that were deleted.
         if (ids := [layer.id() for layer in maps]) != self._map_ids:
             self._map_ids = ids
-            for box in (self.form.image, self.form.lidar):
+            for box in (self.form.image, self.form.lidar, self.form.later, self.form.later_lidar):
                 box.setExceptedLayerList(maps)
 
     def _changed(self, *_: object) -> None:

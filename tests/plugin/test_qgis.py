@@ -10,6 +10,7 @@ import pytest
 import rasterio
 from commands import COMMANDS, alike
 from rasterio.control import GroundControlPoint
+from resurveys import deepest, pasted, photo, reflown, saved
 from support import (
     DATA,
     METRE_GRID,
@@ -25,6 +26,7 @@ from support import (
 )
 
 from engine import api
+from engine.demo.scenes import write_rgb_scene
 from engine.errors import CallunaError
 from engine.geo.imagery.bands import visible_bands
 from engine.geo.imagery.stack import open_stack
@@ -182,6 +184,19 @@ def test_the_panel_keeps_each_flights_files(newest_qgis, site, tmp_path):
         "mirrored": write_raster(tmp_path / "mirrored.tif", kinds.RGB[:, :, ::-1]),
     }
     assert_all_passed(newest_qgis.script("flights", given), "flights")
+
+
+def test_a_second_flight_in_the_panel(newest_qgis, tmp_path):
+    scene = write_rgb_scene(tmp_path, 600)
+    truth = read(scene.truth)
+    old, new = (deepest(truth == code) for code in np.argsort(-np.bincount(truth.ravel()))[:2])
+    later = saved(tmp_path / "later.tif", reflown(pasted(photo(scene), new, old, 30)), scene)
+    api.import_labels(image=scene.image, labels=scene.labels, out=tmp_path / "labels.gpkg")
+    with rasterio.open(scene.image) as image:
+        changed = list(map(float, image.xy(*old)))
+    given = {"work": tmp_path, "first": scene.image, "later": later, "changed": changed}
+    given["labels"] = tmp_path / "labels.gpkg"
+    assert_all_passed(newest_qgis.script("resurvey", given), "resurvey")
 
 
 def differences_from_the_engine(qgis, site, cases, folder):

@@ -62,7 +62,7 @@ def test_bandit_and_detect_secrets_find_nothing(unpacked):
 def test_what_qgis_imports_is_python_3_9(unpacked):
     shared = [
         unpacked / "engine" / f"{name}.py"
-        for name in ("__init__", "errors", "geo/__init__", "geo/heath")
+        for name in ("__init__", "errors", "geo/__init__", "geo/heath", "geo/colours", "geo/codes")
     ]
     for path in [*unpacked.glob("plugin/**/*.py"), *unpacked.glob("engine/tasks/*.py"), *shared]:
         tree = ast.parse(path.read_text("utf-8"), feature_version=(3, 9))

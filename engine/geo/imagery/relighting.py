@@ -19,6 +19,7 @@ _LABEL_IT = "Label some stands on it, and train on both flights."
 
 def match_light(stack: Stack, known: Sequence[KnownGround]) -> Comparison | None:
     """Correct the stack by the flight that it fits best. None if it shows no known ground."""
+    stack.light = None
     comparisons = list(filter(None, (ground.compare(stack) for ground in known)))
     best = min(comparisons, key=lambda one: (not one.explained, one.misfit), default=None)
     stack.light = best and best.light

@@ -22,9 +22,17 @@ def caption(entry: Entry) -> str:
 
 class Style:
     """Colours by the values of one field, and the form's widgets. `shape` is QGIS's word for the
-    kind of symbol: fill, line or marker."""
+    kind of symbol: fill, line or marker. A hollow fill has only its outline."""
 
-    def __init__(self, shape: str, field: str, entries: Sequence[Entry], size: float = 2.6) -> None:
+    def __init__(
+        self,
+        shape: str,
+        field: str,
+        entries: Sequence[Entry],
+        size: float = 2.6,
+        *,
+        hollow: bool = False,
+    ) -> None:
         self.root = Element("qgis", version="3.40.0", styleCategories="Symbology|Fields|Forms")
         renderer = SubElement(self.root, "renderer-v2", type="categorizedSymbol", attr=field)
         categories, symbols = SubElement(renderer, "categories"), SubElement(renderer, "symbols")
@@ -58,7 +66,8 @@ class Style:
                     "size": str(size),
                 },
             }
-            _options(layer, looks[shape])
+            outline = {"style": "no", "outline_color": f"{colour},255", "outline_width": "0.6"}
+            _options(layer, outline if hollow else looks[shape])
         self._widgets = SubElement(self.root, "fieldConfiguration")
         self._defaults = SubElement(self.root, "defaults")
 

@@ -1,4 +1,4 @@
-"""Map both flights with one model, and measure how far each cell's scores have moved."""
+"""Map both flights with one model, and measure how far each class's score has moved."""
 
 from collections.abc import Iterator
 from itertools import batched
@@ -14,34 +14,45 @@ from ..mapping.loop import ScoredTile, score_places, tile_side
 from ..models.fast.model import FastPredictor
 from ..models.file import Model
 from .flights import Flights
-from .verdict import Evidence
 
-# Chosen on the tuning seeds of the later flights, and on the sugar beet and oak pairs.
+# Chosen on the tuning seeds of the later flights, and on the sugar beet and oak pairs. Lengths are
+# in the pixels that the model reads.
 _LEAST_LOG_PROBABILITY = -8
-_SMOOTHING = 4  # a standard deviation, in the pixels that the model reads
-_REACH = 3  # standard deviations
+_SMOOTHING = 3  # a standard deviation
+_MARGIN = 32  # what the smoothing and the verdict reach together
+MOVE_UNIT = -_LEAST_LOG_PROBABILITY / np.iinfo(np.int8).max
+
+
+class PairScores(NamedTuple):
+    """Of a tile with its margin. Classes are indexes, UNKNOWN where a flight has no data."""
+
+    before: np.ndarray
+    after: np.ndarray
+    # The rest go by each cell's own look, without the vote of its surroundings.
+    was: np.ndarray
+    became: np.ndarray
+    moves: np.ndarray  # [classes, rows, columns] of the log probabilities, in MOVE_UNITs
 
 
 class _Mapped(NamedTuple):
     classes: np.ndarray
-    log_probabilities: np.ndarray  # [classes, rows, columns], by the cell's own look
+    log_probabilities: np.ndarray  # [classes, rows, columns]
 
 
-def evidence_of(model: Model, flights: Flights) -> Iterator[tuple[Box, Evidence]]:
-    """For each tile of map cells that the first flight has."""
+def score_pairs(model: Model, flights: Flights) -> Iterator[tuple[Box, Box, PairScores]]:
+    """For each tile that the first flight has: its map cells, and those with their margin."""
     predictor = cast(FastPredictor, model.predictor)
-    layout, sigma = predictor.layout, _SMOOTHING / predictor.config.cell
+    layout, config = predictor.layout, predictor.config
     boxes = list(flights.first.grid.box.tiles(tile_side(predictor)))
-    wider = [box.snapped(layout.step).grown(layout.step) for box in boxes]
+    wider = [box.grown(_MARGIN * config.shrink).snapped(layout.step) for box in boxes]
     places = [(stack, box) for box in wider for stack in (flights.first, flights.later)]
     route, reduce_bands = predictor.predict_tile_to_compare, predictor.band_reducer()
     tiles = score_places(predictor, places, "Mapping both flights", route, reduce_bands)
     for box, outer, pair in zip(boxes, wider, batched(tiles, 2, strict=True), strict=True):
         if pair[0] is not None:
-            cells, around = box.in_cells(layout.cell), outer.in_cells(layout.cell)
+            around = outer.in_cells(layout.cell)
             before, after = (_laid_on(around, tile, predictor.class_count) for tile in pair)
-            inner = cells.within(around).slices
-            yield cells, Evidence(*(layer[inner] for layer in _compare(before, after, sigma)))
+            yield box.in_cells(layout.cell), around, _compare(before, after, config.cell)
 
 
 @torch.inference_mode()
@@ -55,20 +66,18 @@ def _laid_on(cells: Box, tile: ScoredTile | None, class_count: int) -> _Mapped:
     return _Mapped(classes, scores)
 
 
-def _compare(before: _Mapped, after: _Mapped, sigma: float) -> Evidence:
-    side = 2 * int(_REACH * sigma) + 1
+def _compare(before: _Mapped, after: _Mapped, cell: int) -> PairScores:
     is_shared = (before.classes != UNKNOWN) & (after.classes != UNKNOWN)
-    was, became = (
-        torch.from_numpy(
-            np.stack([cv2.GaussianBlur(one * is_shared, (side, side), sigma) for one in scores])
-        )
-        for scores in (before.log_probabilities, after.log_probabilities)
-    )
-    moves = became - was
-    return Evidence(
+
+    def smoothed(scores: np.ndarray) -> torch.Tensor:
+        layers = [cv2.GaussianBlur(own * is_shared, (0, 0), _SMOOTHING / cell) for own in scores]
+        return torch.from_numpy(np.stack(layers))
+
+    was, became = smoothed(before.log_probabilities), smoothed(after.log_probabilities)
+    return PairScores(
         before=before.classes,
         after=np.where(is_shared, after.classes, UNKNOWN),
         was=was.max(dim=0).indices.short().numpy(),
         became=became.max(dim=0).indices.short().numpy(),
-        strength=(moves.amax(dim=0) - moves.amin(dim=0)).numpy(),
+        moves=((became - was) / MOVE_UNIT).round_().to(torch.int8).numpy(),
     )
