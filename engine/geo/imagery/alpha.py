@@ -57,15 +57,15 @@ def _probes_with_values(dataset: DatasetReader, index: int) -> Iterator[np.ndarr
 
 def _is_opacity(probes: list[np.ndarray], opaque: float) -> bool:
     """Opacity is mostly full, and fades evenly where it is not. A measurement has texture."""
-    shown = full = textured = np.int64(0)
+    shown = full = textured = 0
     for values in probes:
         is_full = values >= _NEARLY_OPAQUE * opaque
         is_partial = (values > (1 - _NEARLY_OPAQUE) * opaque) & ~is_full
         is_bent = np.abs(np.diff(values, 2)) > _SMOOTH * opaque
         among_partial = is_partial[:, :-2] & is_partial[:, 1:-1] & is_partial[:, 2:]
-        shown += (is_full | is_partial).sum()
-        full += is_full.sum()
-        textured += (is_bent & among_partial).sum()
+        shown += int((is_full | is_partial).sum())
+        full += int(is_full.sum())
+        textured += int((is_bent & among_partial).sum())
     return full >= shown * _LEAST_OPAQUE_SHARE and textured <= shown / _PIXELS_PER_TEXTURED
 
 

@@ -57,15 +57,15 @@ def test_files_in_any_order_map_as_the_whole_image(cut, site, tmp_path):
 
 
 def test_two_flights_make_no_map(site, tmp_path):
+    flights = [write_raster(tmp_path / "first.tif", kinds.RGB), darker(tmp_path)]
     with pytest.raises(CallunaError, match="two flights of the same ground"):
-        flights = [write_raster(tmp_path / "first.tif", kinds.RGB), darker(tmp_path)]
         mapped(site["model"], tmp_path, image=flights)
 
 
 def test_no_ground_is_on_both_sides_of_a_split_even_from_two_flights(cube, tmp_path):
     later = shutil.copy(cube.image, tmp_path / "later.tif")
     shapes, fields = read_features(cube.labels)
-    redrawn = shapely.transform(shapes, lambda xy: xy + (2.0, -1.0))
+    redrawn = shapely.transform(shapes, lambda xy: np.add(xy, (2, -1)))
     own = write_features(tmp_path / "l.gpkg", redrawn, {"class": fields["class"]}, crs=None)
     job = Train(image=[cube.image, later], labels=[cube.labels, own], out=tmp_path / "m.calluna")
     with open_source(job) as source:
@@ -88,7 +88,7 @@ def test_each_flight_is_reported_left_out(site, tmp_path):
 
 def test_each_site_may_have_its_own_labels_and_classes(site, tmp_path):
     far = write_raster(tmp_path / "far.tif", 255 - kinds.RGB, transform=moved(90_000))
-    shapes = shapely.transform(np.array(kinds.SHAPES), lambda xy: xy + (90_000, 0))
+    shapes = shapely.transform(np.array(kinds.SHAPES), lambda xy: np.add(xy, (90_000, 0)))
     names = [f"far {name}" for name in kinds.CLASSES]
     labels = [site["labels"], write_features(tmp_path / "far.gpkg", shapes, {"class": names})]
     api.train(image=[site["image"], far], labels=labels, out=tmp_path / "m.calluna")
