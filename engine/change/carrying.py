@@ -10,7 +10,6 @@ from ..data.joined import JoinedSource
 from ..data.layers import LayerSource, LayerSubset, layer_source
 from ..errors import CallunaError, listing
 from ..geo.heath import Entry
-from ..geo.imagery.known_ground import KnownGround
 from ..geo.labels.files import Drawn, legend_of, read_drawn
 from ..geo.labels.shapes import Labels, subtract
 from ..geo.legend import Legend
@@ -35,23 +34,14 @@ class Carried:
     later: Labels  # that the later flight was learnt from
     is_own: np.ndarray  # which of those were drawn on it
     changed: Labels  # of the first flight, and left out of the later one
-    became: np.ndarray  # the class that each of those now looks like
+    became: np.ndarray  # the class that each of those now looks like; its own if it is like none
+    doubtful: list[int]  # classes with a new look, which may be the season or their loss
     known: list[Entry]  # the label files' own legends
 
 
-class _Pair(JoinedSource):
-    """Their light has been compared already."""
-
-    leaves_each_out = False
-
-    def __init__(self, flights: Flights, first: Labels, later: Labels, legend: Legend) -> None:
-        parts = [(flights.first, first), (flights.later, later)]
-        super().__init__([(stack, labels) for stack, labels in parts if len(labels)], legend)
-        self.flights = flights
-
-    def known_ground(self) -> list[KnownGround]:
-        own = None if self.flights.look_alike else KnownGround.of(self.flights.later)
-        return [*self.flights.known_ground, *filter(None, [own])]
+def _pair(flights: Flights, first: Labels, later: Labels, legend: Legend) -> JoinedSource:
+    parts = [(flights.first, first), *[(flights.later, later)] * bool(len(later))]
+    return JoinedSource(parts, legend, flights.known_ground, leaves_each_out=False)
 
 
 def carry_labels(job: Change, flights: Flights, context: DistributedContext) -> Carried:
@@ -71,27 +61,27 @@ def carry_labels(job: Change, flights: Flights, context: DistributedContext) -> 
     # A model that has learnt the later flight from these labels would take a cleared stand for
     # that class's new look. So the first flight's own model judges them, wherever it holds.
     unchecked = seen_again[:0] if flights.look_alike else seen_again
-    with progress.listening(progress.Listener()):
-        pair = _Pair(flights, source.labels, unchecked, source.legend)
+    with progress.span(0, 0.3), progress.without_messages():
+        pair = _pair(flights, source.labels, unchecked, source.legend)
         judge = learn_model(training, pair, context)[0]
     with progress.span(0.3, 0.5):
         review = review_labels(judge, flights, seen_again)
-    became = _allowing_for_season(review, seen_again, source.legend)
-    indexes = np.array([*map(legend.index_of, source.legend.names), UNKNOWN])
     first, seen_again = (
         in_legend(one, source.legend, legend) for one in (source.labels, seen_again)
     )
-    became = _overruled(indexes[became], seen_again, own)
+    review = review._replace(became=source.legend.indexes_in(legend)[review.became])
+    became, doubtful = _allowing_for_season(review, seen_again, own, legend)
     is_changed = became != UNKNOWN
     later = _outside(seen_again[~is_changed], own) + own
     with progress.span(0.5, 1):
-        model = learn_model(training, _Pair(flights, first, later, legend), context)[0]
+        model = learn_model(training, _pair(flights, first, later, legend), context)[0]
     return Carried(
         model=model,
         later=later,
         is_own=np.arange(len(later)) >= len(later) - len(own),
         changed=seen_again[is_changed],
         became=became[is_changed],
+        doubtful=doubtful,
         known=[entry for drawn in files for entry in drawn.legend],
     )
 
@@ -115,22 +105,33 @@ def _later_labels(
     return in_legend(own, own_legend, legend), legend
 
 
-def _allowing_for_season(review: Review, labels: Labels, legend: Legend) -> np.ndarray:
-    """A class that has taken on a new look all over the site has flowered or withered."""
+def _allowing_for_season(
+    review: Review, labels: Labels, own: Labels, legend: Legend
+) -> tuple[np.ndarray, list[int]]:
+    """A class with a new look all over the site may have flowered, or may have burnt.
+
+    Its labels are carried over. Unless the later flight has labels of it too, it is doubtful.
+    """
     count = np.bincount(labels.classes, minlength=len(legend))
 
     def of_most(flags: np.ndarray) -> np.ndarray:
         return np.bincount(labels.classes, flags, len(legend)) > np.maximum(1, _MOST * count)
 
+    relabelled = _relabelled(labels, own)
     is_changed = review.became != UNKNOWN
-    has_new_look = of_most(is_changed & review.is_unfamiliar)
-    has_gone = of_most(is_changed) & ~has_new_look
-    names = np.array(legend.names, object)
-    if has_new_look.any():
+    is_lost = (relabelled != UNKNOWN) & (relabelled != labels.classes)
+    # One label that the user has given another class shows that it was not the season.
+    was_lost = np.bincount(labels.classes, is_lost & review.is_unfamiliar, len(legend)) > 0
+    has_new_look = of_most(is_changed & review.is_unfamiliar) & ~was_lost
+    has_gone = of_most(is_changed) & ~has_new_look & ~was_lost
+    is_unlabelled = own.areas(len(legend)) == 0
+    names, doubtful = np.array(legend.names, object), np.flatnonzero(has_new_look & is_unlabelled)
+    has_gone &= is_unlabelled
+    if len(doubtful):
         progress.warn(
-            f"On the later flight, most labels of {listing(names[has_new_look].tolist())} look "
-            "unlike any class. That is taken as the season, and is no change. If they were "
-            "cleared, label that ground on the later flight, and give it as --later-labels."
+            f"On the later flight, most labels of {listing(names[doubtful].tolist())} look unlike "
+            "any class. That may be the season, or a fire or a clearing, so their ground is "
+            "'cannot tell'. Label it on the later flight, and give that as --later-labels."
         )
     if has_gone.any():
         progress.warn(
@@ -138,18 +139,19 @@ def _allowing_for_season(review: Review, labels: Labels, legend: Legend) -> np.n
             "other classes. That is taken as change. If it is only the season, label those "
             "classes on the later flight, and give them as --later-labels."
         )
-    return np.where(has_new_look[labels.classes] & review.is_unfamiliar, UNKNOWN, review.became)
+    is_seasonal = has_new_look[labels.classes] & review.is_unfamiliar
+    holds = is_seasonal | (relabelled == labels.classes)
+    return np.where(is_lost, relabelled, np.where(holds, UNKNOWN, review.became)), doubtful.tolist()
 
 
-def _overruled(became: np.ndarray, labels: Labels, own: Labels) -> np.ndarray:
-    """Where a label of the later flight covers most of an earlier one, it decides."""
+def _relabelled(labels: Labels, own: Labels) -> np.ndarray:
+    """For each, the class of a later label that lies on the same ground, or UNKNOWN."""
     earlier, later = own.tree.query(labels.shapes, "intersects")
-    overlaps = shapely.area(shapely.intersection(labels.shapes[earlier], own.shapes[later]))
-    covers = overlaps > _MOST * shapely.area(labels.shapes[earlier])
-    earlier, classes = earlier[covers], own.classes[later[covers]]
-    became = became.copy()
-    became[earlier] = np.where(classes == labels.classes[earlier], UNKNOWN, classes)
-    return became
+    pairs = np.stack([labels.shapes[earlier], own.shapes[later]])
+    covers = shapely.area(shapely.intersection(*pairs)) > _MOST * shapely.area(pairs).min(axis=0)
+    classes = np.full(len(labels), UNKNOWN)
+    classes[earlier[covers]] = own.classes[later[covers]]
+    return classes
 
 
 def _outside(labels: Labels, others: Labels) -> Labels:

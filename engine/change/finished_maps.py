@@ -16,7 +16,7 @@ from ..geo.areas import nominal_side, require_metres
 from ..geo.datasets import open_dataset
 from ..geo.field import Field
 from ..geo.grid import Box, Grid
-from ..geo.legend import Legend, make_legend
+from ..geo.legend import Legend, are_numbers, make_legend
 from ..geo.maps.files import ClassMap
 from ..geo.patch import UNKNOWN
 from ..monitoring.zones import TILE, open_map
@@ -27,6 +27,7 @@ from .flights import shared_box
 from .maps import Verdict
 
 _LEAST_WIDTH = 7  # by judgement, in cells: two maps of one flight differ in narrower strips
+_MOST_UNNAMED = 50  # by judgement: a raster with more values, and no names, is a grey image
 _READING = threading.Lock()  # the alignment reads on several threads, and a dataset takes one
 
 
@@ -57,7 +58,7 @@ class FinishedMaps:
             after = shifted(partial(_read, self.after, grid, self.legend), shifts, outer)[0][0]
             differs = (before != after) & is_shared[before] & is_shared[after]
             is_wide = cv2.morphologyEx(differs.view(np.uint8), cv2.MORPH_OPEN, disc)
-            layers = (before, after, is_wide.view(bool))
+            layers = (before, after, is_wide.view(bool), differs)
             yield box, Verdict(*(layer[box.within(outer).slices] for layer in layers))
 
 
@@ -66,13 +67,12 @@ def open_maps(first: Path, later: Path) -> Iterator[FinishedMaps]:
     for path in (first, later):
         with open_dataset(path) as dataset:
             if dataset.count > 2:
-                raise CallunaError(
-                    f"{path} is an image, and comparing flights takes labels. Give those of the "
-                    "first flight as --labels."
-                )
+                raise _takes_labels(path)
     with open_map(first, ()) as before, open_map(later, ()) as after:
         for mapped in (before, after):
             require_metres(mapped.grid, mapped.path)
+            if len(mapped.legend) > _MOST_UNNAMED and are_numbers(mapped.legend.names):
+                raise _takes_labels(mapped.path)
         shared = shared_box(before.grid, after.grid, first, later)
         spelled = {fold(name): name for one in (after, before) for name in one.legend.names}
         known = [*before.legend.entries, *after.legend.entries]
@@ -91,9 +91,15 @@ def open_maps(first: Path, later: Path) -> Iterator[FinishedMaps]:
         yield FinishedMaps(before, after, legend, is_shared, alignment if is_aligned else None)
 
 
+def _takes_labels(image: Path) -> CallunaError:
+    return CallunaError(
+        f"{image} is an image, and comparing flights takes labels. Give those of the first flight "
+        "as --labels."
+    )
+
+
 def _read(mapped: ClassMap, grid: Grid, legend: Legend, box: Box) -> Layers:
     """As one layer of indexes into `legend`."""
     with _READING:
         classes = mapped.read_on(grid, box)
-    indexes = np.array([*map(legend.index_of, mapped.legend.names), UNKNOWN], np.int16)
-    return indexes[classes][None], classes != UNKNOWN
+    return mapped.legend.indexes_in(legend)[classes][None], classes != UNKNOWN

@@ -30,7 +30,7 @@ class Flights:
     first: Stack
     later: AlignedStack
     alignment: Alignment
-    known_ground: list[KnownGround]  # of the first
+    known_ground: list[KnownGround]  # for a model of both
     light: Comparison | None
 
     @property
@@ -61,7 +61,10 @@ def open_flights(job: Change) -> Iterator[Flights]:
                 raise _not_aligned(first, later, alignment)
             later.shifts = alignment.shifts
             known = list(filter(None, [KnownGround.of(first)]))
-            yield Flights(first, later, alignment, known, match_light(later, known))
+            flights = Flights(first, later, alignment, known, match_light(later, known))
+            if not flights.look_alike:
+                known += filter(None, [KnownGround.of(later)])
+            yield flights
 
 
 def _coarsen(stack: Stack, metres: tuple[float, float]) -> None:
@@ -73,7 +76,7 @@ def _coarsen(stack: Stack, metres: tuple[float, float]) -> None:
 
 
 def shared_box(first: Grid, later: Grid, first_path: Path, later_path: Path) -> Box:
-    outline = first.to_pixels(later.to_world(np.array([later.box.polygon])), later.crs)[0]
+    outline = later.outline_on(first)
     if not (outline.is_valid and outline.intersection(first.box.polygon).area >= 1):
         raise CallunaError(
             f"{later_path} does not overlap {first_path}. Check that both show the same site and "

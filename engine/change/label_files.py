@@ -28,7 +28,8 @@ def write_carried(path: Path, carried: Carried, flights: Flights) -> None:
 def write_review(path: Path, carried: Carried, flights: Flights) -> None:
     legend, labels = carried.model.card.legend, carried.changed
     names = np.array(legend.names, object)
-    fields = {"was": names[labels.classes], "looks_like": names[carried.became]}
+    looks_like = np.where(carried.became == labels.classes, "no class", names[carried.became])
+    fields = {"was": names[labels.classes], "looks_like": looks_like}
     shapes = _on_later_flight(labels, flights)
     write_layer(path, "review", shapes, fields, flights.first.grid.crs, "MultiPolygon")
     Style("fill", "was", legend.entries, hollow=True).save(path, "review")

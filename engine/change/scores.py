@@ -20,6 +20,7 @@ from .flights import Flights
 _LEAST_LOG_PROBABILITY = -8
 _SMOOTHING = 3  # a standard deviation
 _MARGIN = 32  # what the smoothing and the verdict reach together
+_STRANGER = 1.5  # by judgement: so many times as unfamiliar as it was, and as the limit of trust
 MOVE_UNIT = -_LEAST_LOG_PROBABILITY / np.iinfo(np.int8).max
 
 
@@ -28,6 +29,7 @@ class PairScores(NamedTuple):
 
     before: np.ndarray
     after: np.ndarray
+    is_strange: np.ndarray  # it has become unlike any class
     # The rest go by each cell's own look, without the vote of its surroundings.
     was: np.ndarray
     became: np.ndarray
@@ -37,6 +39,12 @@ class PairScores(NamedTuple):
 class _Mapped(NamedTuple):
     classes: np.ndarray
     log_probabilities: np.ndarray  # [classes, rows, columns]
+    unfamiliarity: np.ndarray
+
+
+def has_become_strange(before: np.ndarray, after: np.ndarray) -> np.ndarray:
+    """From the unfamiliarity of the same ground on both flights."""
+    return np.asarray(after > _STRANGER * np.maximum(before, 1))
 
 
 def score_pairs(model: Model, flights: Flights) -> Iterator[tuple[Box, Box, PairScores]]:
@@ -51,19 +59,22 @@ def score_pairs(model: Model, flights: Flights) -> Iterator[tuple[Box, Box, Pair
     for box, outer, pair in zip(boxes, wider, batched(tiles, 2, strict=True), strict=True):
         if pair[0] is not None:
             around = outer.in_cells(layout.cell)
-            before, after = (_laid_on(around, tile, predictor.class_count) for tile in pair)
+            before, after = (_laid_on(around, tile, model) for tile in pair)
             yield box.in_cells(layout.cell), around, _compare(before, after, config.cell)
 
 
 @torch.inference_mode()
-def _laid_on(cells: Box, tile: ScoredTile | None, class_count: int) -> _Mapped:
+def _laid_on(cells: Box, tile: ScoredTile | None, model: Model) -> _Mapped:
+    layout, class_count = model.predictor.layout, model.predictor.class_count
+    unfamiliarity = np.zeros(cells.shape, np.float32)
     classes = np.full(cells.shape, UNKNOWN, np.int16)
     scores = np.zeros((class_count, *cells.shape), np.float32)
     if tile is not None:
-        where, own = tile.cells.within(cells).slices, tile.scores.features[0]
+        where, own = tile.cells.within(cells).slices, tile.scores.logits[1]
         classes[where] = tile.classes
         scores[:, *where] = own.log_softmax(dim=0).clamp(min=_LEAST_LOG_PROBABILITY).cpu().numpy()
-    return _Mapped(classes, scores)
+        unfamiliarity[where] = tile.unfamiliarity(model.dissimilarity, layout.step // layout.cell)
+    return _Mapped(classes, scores, unfamiliarity)
 
 
 def _compare(before: _Mapped, after: _Mapped, cell: int) -> PairScores:
@@ -77,6 +88,7 @@ def _compare(before: _Mapped, after: _Mapped, cell: int) -> PairScores:
     return PairScores(
         before=before.classes,
         after=np.where(is_shared, after.classes, UNKNOWN),
+        is_strange=has_become_strange(before.unfamiliarity, after.unfamiliarity),
         was=was.max(dim=0).indices.short().numpy(),
         became=became.max(dim=0).indices.short().numpy(),
         moves=((became - was) / MOVE_UNIT).round_().to(torch.int8).numpy(),

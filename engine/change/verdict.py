@@ -4,7 +4,7 @@ Two flights never score alike, even where nothing happened. How they differ is m
 class stayed, over the whole site, and a change must stand out from that.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from compression import zstd
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -36,9 +36,16 @@ class Noise(NamedTuple):
 
 
 def judge(
-    tiles: Iterable[tuple[Box, Box, PairScores]], cell_count: int, cell: int, scratch: Path
+    tiles: Iterable[tuple[Box, Box, PairScores]],
+    cell_count: int,
+    cell: int,
+    doubtful: Sequence[int],
+    scratch: Path,
 ) -> Iterator[tuple[Box, Verdict]]:
-    """The scores wait on disk until all are known. `cell` is in the model's pixels."""
+    """The scores wait on disk until all are known. `cell` is in the model's pixels.
+
+    The `doubtful` classes are never called the same.
+    """
     boxes, samples = [], []
     with TemporaryFile(dir=scratch) as kept:
         with progress.span(0, 0.9), zstd.open(kept, "wb", level=1) as file:
@@ -55,7 +62,10 @@ def judge(
             for cells, around in progress.track(boxes, "Finding the change", len(boxes)):
                 scores = PairScores(*(read_array(file) for _ in PairScores._fields))
                 inner = cells.within(around).slices
-                yield cells, Verdict(*(layer[inner] for layer in _decide(scores, noise, cell)))
+                yield (
+                    cells,
+                    Verdict(*(layer[inner] for layer in _decide(scores, noise, cell, doubtful))),
+                )
 
 
 def _stayed(scores: PairScores, inner: Box, cell_count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -74,8 +84,8 @@ def _noise(classes: np.ndarray, moves: np.ndarray) -> Noise:
     return Noise(bias, usual, max(_LEAST_STRENGTH, _TIMES_NOISE * high))
 
 
-def _decide(scores: PairScores, noise: Noise, cell: int) -> Verdict:
-    before, after, was, became, _ = scores
+def _decide(scores: PairScores, noise: Noise, cell: int, doubtful: Sequence[int]) -> Verdict:
+    before, after, is_strange, was, became, _ = scores
     is_shared = after != UNKNOWN
     moves = scores.moves - noise.bias[:, was]
     strength = np.ptp(moves, axis=0) * is_shared
@@ -88,7 +98,7 @@ def _decide(scores: PairScores, noise: Noise, cell: int) -> Verdict:
     before = before.copy()
     classes = _from_and_to(was[is_changed], became[is_changed], moves[:, is_changed])
     before[is_changed], after[is_changed] = classes
-    return Verdict(before, after, is_changed)
+    return Verdict(before, after, is_changed, is_strange | np.isin(before, doubtful))
 
 
 def _from_and_to(

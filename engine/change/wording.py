@@ -9,14 +9,17 @@ from ..geo.areas import nominal_side
 from ..geo.imagery.known_ground import Comparison
 from ..geo.imagery.relighting import describe_light
 from ..tasks.declare import Result
-from .accounts import WHOLE_SITE
 from .finished_maps import FinishedMaps
 
-OTHER_SEASON = (
-    "The flights differ by more than light, as in two seasons. Each class's later look is learnt "
-    "from the labels that were carried over, so a change that befell most labels of a class is "
-    "missed. Look through later_labels.gpkg on the later flight."
-)
+
+def unlike_flights(light: Comparison | None) -> str:
+    cause = "share too little ground to compare their light"
+    cause = "differ by more than light, as in two seasons" if light else cause
+    return (
+        f"The flights {cause}. Each class's later look is learnt from the labels that were carried "
+        "over, so a change that befell most labels of a class is missed. Look through "
+        "later_labels.gpkg on the later flight."
+    )
 
 
 def headlines(result: Result) -> list[str]:
@@ -25,7 +28,7 @@ def headlines(result: Result) -> list[str]:
         f"{result['changed_share']:.1%} of the ground that both surveys have. On "
         f"{result['cannot_tell_share']:.1%} it cannot tell."
     ]
-    rows = [row for row in result["gain_loss"] if row["unit"] is WHOLE_SITE]
+    rows = result["gain_loss"][: len({row["class"] for row in result["gain_loss"]})]  # the site's
     width = max(len(row["class"]) for row in rows)
     return lines + [
         f"  {row['class']:<{width}}  gained {row['gain_m2']:,.1f} m², lost {row['loss_m2']:,.1f} m²"

@@ -1,8 +1,8 @@
 """The Change task."""
 
+import os
 from contextlib import ExitStack
 from dataclasses import dataclass
-from datetime import date
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -24,9 +24,11 @@ from ..change.verdict import judge
 from ..errors import CallunaError
 from ..geo.areas import nominal_metres
 from ..geo.grid import Grid
+from ..geo.labels.footprint import MappedFootprint
 from ..geo.maps.class_rasters import small_block_cache
 from ..geo.maps.files import CELL_TAG, CHANGE_TAG, ClassMap
 from ..io.outputs import staging
+from ..mapping.provenance import provenance
 from ..mapping.region import on_image_pixels
 from ..models.file import save_model
 from ..monitoring.units import read_units
@@ -34,7 +36,7 @@ from ..reports.page import write_page
 from ..runtime import progress
 from ..runtime.distributed import distributed_context
 from ..tasks.change import Change
-from ..tasks.declare import Result
+from ..tasks.declare import INPUTS, Result
 
 _PICTURED_PATCHES = 8
 _FILES = {
@@ -75,12 +77,20 @@ def run(job: Change) -> Result:
             )
         with progress.span(0.9, 1), small_block_cache():
             maps = Maps(*(opened.enter_context(ClassMap(folder / f"{n}.tif")) for n in MAPS))
-            result = _account(compared, maps, folder, heard.warnings)
+            result = _account(compared, maps, folder, _without_folders(heard.warnings, job))
         files = {
             key: str(job.out / name) for key, name in _FILES.items() if (folder / name).exists()
         }
     lines = [*wording.headlines(result), *compared.method, f"Report: {files['report']}"]
     return {**files, **result, "summary": "\n".join(lines)}
+
+
+def _without_folders(notes: list[str], job: Change) -> list[str]:
+    """The report is handed on, and a path can name a person."""
+    folders = {folder for _, path in job.paths(INPUTS) for folder in path.parents[:-1]}
+    for folder in sorted(map(str, folders), key=len, reverse=True):
+        notes = [note.replace(folder + os.sep, "") for note in notes]
+    return notes
 
 
 def _compare_flights(job: Change, folder: Path, opened: ExitStack) -> _Compared:
@@ -90,18 +100,20 @@ def _compare_flights(job: Change, folder: Path, opened: ExitStack) -> _Compared:
     first, names = flights.first, (flights.first.names[0], flights.later.names[0])
     units = _units(job, first.native)
     if not flights.look_alike:
-        progress.warn(wording.OTHER_SEASON)
+        progress.warn(wording.unlike_flights(flights.light))
     with progress.span(0.1, 0.35):
         carried = carry_labels(job, flights, context)
     model, cell = carried.model, carried.model.predictor.layout.cell
     cells = first.grid.scaled(cell, cell)
     saved, cell_pixels = on_image_pixels(cells, first.native)
-    sheet = Sheet(model.card.legend, cells, saved, _tags(names, cell_pixels))
+    save_model(model, model_file := folder / _FILES["model_file"])
+    origins = [provenance(stack, model.card, model_file) for stack in (first, flights.later)]
+    learnt = MappedFootprint(model.card.training["footprint"], first.grid, cell)
+    sheet = Sheet(model.card.legend, cells, saved, _tags(names, cell_pixels, origins), learnt)
     with progress.span(0.35, 1):
         scores, cell_count = score_pairs(model, flights), cells.height * cells.width
-        verdicts = judge(scores, cell_count, model.predictor.config.cell, folder)
+        verdicts = judge(scores, cell_count, model.predictor.config.cell, carried.doubtful, folder)
         areas = write_maps(verdicts, sheet, folder)
-    save_model(model, folder / _FILES["model_file"])
     write_carried(folder / _FILES["labels_layer"], carried, flights)
     if len(carried.changed):
         write_review(folder / _FILES["review_layer"], carried, flights)
@@ -121,7 +133,7 @@ def _compare_maps(job: Change, folder: Path, opened: ExitStack) -> _Compared:
     maps = opened.enter_context(open_maps(job.before[0], job.after[0]))
     grid, names = maps.before.grid, (job.before[0].name, job.after[0].name)
     units = _units(job, grid)
-    sheet = Sheet(maps.legend, grid, grid, _tags(names, maps.before.cell_pixels))
+    sheet = Sheet(maps.legend, grid, grid, _tags(names, maps.before.cell_pixels, [{}, {}]))
     with progress.span(0.3, 1):
         areas = write_maps(maps.verdicts(), sheet, folder)
     facts = {"alignment": maps.alignment and _shift(maps.alignment, grid)}
@@ -146,12 +158,12 @@ def _on(target: Grid, units: Units | None, source: Grid) -> Units | None:
     return units and Units(units.names, target.to_pixels(source.to_world(units.shapes), None))
 
 
-def _tags(names: tuple[str, str], cell_pixels: int) -> dict[str, str]:
-    return {
-        CELL_TAG: str(cell_pixels),
-        CHANGE_TAG: " to ".join(names),
-        "CALLUNA_MAPPED_ON": date.today().isoformat(),
-    }
+def _tags(
+    names: tuple[str, str], cell_pixels: int, origins: list[dict[str, str]]
+) -> list[dict[str, str]]:
+    """Of the maps before and after, and of the map of change."""
+    of_change = {CHANGE_TAG: " to ".join(names)}
+    return [{CELL_TAG: str(cell_pixels), **own} for own in (*origins, of_change)]
 
 
 def _shift(alignment: Alignment, grid: Grid) -> dict[str, Any]:

@@ -1,10 +1,8 @@
 """The Classify task."""
 
-import hashlib
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
-from datetime import date
 from functools import partial
 from pathlib import Path
 
@@ -22,8 +20,9 @@ from ..geo.legend import Legend
 from ..geo.maps.files import CELL_TAG, Band, require_no_imagery, write_band
 from ..io.outputs import staging
 from ..mapping.pieces import Piece, map_pieces
+from ..mapping.provenance import provenance
 from ..mapping.region import choose_region, on_image_pixels
-from ..models.card import Card, known_grounds, read_card
+from ..models.card import known_grounds, read_card
 from ..models.file import Model, load_model
 from ..runtime import progress
 from ..runtime.distributed import DistributedContext, distributed_context
@@ -68,7 +67,10 @@ def draw_map(job: Classify, model: Model, stack: Stack, context: DistributedCont
         return {}
     grid = stack.grid.scaled(layout.cell, layout.cell).cropped(region.cells)
     final, cell_pixels = on_image_pixels(grid, stack.native)
-    tags = {CELL_TAG: str(cell_pixels), **_provenance(job, model.card, stack)}
+    tags = {
+        CELL_TAG: str(cell_pixels),
+        **provenance(stack, model.card, job.model_file, job.flight_date),
+    }
     learnt = MappedFootprint(model.card.training.get("footprint"), stack.grid, layout.cell)
     bands = {
         "out": Band.of_classes(legend),
@@ -105,23 +107,6 @@ def draw_map(job: Classify, model: Model, stack: Stack, context: DistributedCont
                 f"{' that the LiDAR covers' if job.lidar else ''}. Check its nodata value and mask."
             )
     return _result(paths, legend, grid, counts, unfamiliar, time.monotonic() - began)
-
-
-def _provenance(job: Classify, card: Card, stack: Stack) -> dict[str, str]:
-    """What the map was made from. Files go by name alone, as a path can name a person."""
-    with job.model_file.open("rb") as file:
-        digest = hashlib.file_digest(file, "sha256").hexdigest()
-    tags = {
-        "CALLUNA_IMAGE": stack.image and stack.image.file_name,
-        "CALLUNA_LIDAR": ", ".join(layer.raster.file_name for layer in stack.lidar),
-        "CALLUNA_FLIGHT_DATE": job.flight_date or stack.flight_date,
-        "CALLUNA_LIGHT_MATCHED": stack.light and "yes",
-        "CALLUNA_MAPPED_ON": date.today().isoformat(),
-        "CALLUNA_MODEL": card.network,
-        "CALLUNA_MODEL_FILE": job.model_file.name,
-        "CALLUNA_MODEL_SHA256": digest,
-    }
-    return {name: value for name, value in tags.items() if value}
 
 
 def _result(

@@ -28,7 +28,7 @@ class Ground:
         for site in dict.fromkeys(sites.tolist()):
             members = np.flatnonzero(sites == site).tolist()
             first = grids[members[0]]
-            box = Box.around(np.array([_outline(grids[image], first) for image in members]))
+            box = Box.around(np.array([grids[image].outline_on(first) for image in members]))
             moved = first.transform @ Affine.translation(box.left - left, box.top)
             self._planes |= dict.fromkeys(members, replace(first, transform=moved))
             left += box.shape[1] + _APART
@@ -79,12 +79,8 @@ def _moved(shapes: np.ndarray, source: Grid, target: Grid) -> np.ndarray:
     return shapely.make_valid(target.to_pixels(source.to_world(shapes), source.crs))
 
 
-def _outline(grid: Grid, on: Grid) -> shapely.Geometry:
-    return on.to_pixels(grid.to_world(np.array([grid.box.polygon])), grid.crs)[0]
-
-
 def _is_near(one: Grid, other: Grid) -> bool:
     """Plain pictures have no place, so each is a site of its own."""
-    outline = _outline(other, one)
+    outline = other.outline_on(one)
     is_placed = not (one.is_plain or other.is_plain) and outline.is_valid
     return bool(is_placed and outline.distance(one.box.polygon) < _APART)

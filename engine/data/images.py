@@ -12,6 +12,8 @@ from ..errors import CallunaError, listing
 from ..geo.imagery.conform import conform, is_same_size
 from ..geo.imagery.grouping import separate_images, separate_layers
 from ..geo.imagery.joining import File, Joined
+from ..geo.imagery.known_ground import KnownGround
+from ..geo.imagery.relighting import describe_light, match_light
 from ..geo.imagery.stack import Stack, open_stack
 from ..geo.labels.files import Drawn, legend_of, place, read_drawn, to_pixel_areas
 from ..geo.labels.points import with_gps_error
@@ -104,13 +106,25 @@ def _joined_source(
     names = [name for own in files for name in own.names[sorted(used[own.path])]]
     whole = legend_of(names, files)
     parts = [(stack, in_legend(labels, legend, whole)) for stack, labels, legend in placed]
-    return JoinedSource(parts, whole, max(remarks))
+    return JoinedSource(parts, whole, _in_one_light([stack for stack, _ in parts]), max(remarks))
+
+
+def _in_one_light(stacks: Sequence[Stack]) -> list[KnownGround]:
+    """A later flight is learnt in the first one's light, which is how it will be mapped."""
+    known: list[KnownGround] = []
+    for stack in stacks:
+        if (found := match_light(stack, known)) and found.light:
+            progress.say(
+                f"{stack.main.path} is {describe_light(found.ratios)} on the same ground, so its "
+                "light was matched to the other flight's."
+            )
+        known += filter(None, [KnownGround.of(stack)])
+    return known
 
 
 def in_legend(labels: Labels, own: Legend, whole: Legend) -> Labels:
     """With their classes as indexes into another legend, which has all that they use."""
-    indexes = np.array([whole.index_of(name) or 0 for name in own.names], int)
-    return replace(labels, classes=indexes[labels.classes])
+    return replace(labels, classes=own.indexes_in(whole)[labels.classes])
 
 
 def place_on_data(

@@ -11,12 +11,10 @@ import numpy as np
 import shapely
 
 from ..geo.imagery.known_ground import KnownGround
-from ..geo.imagery.relighting import describe_light, match_light
 from ..geo.imagery.stack import Stack
 from ..geo.labels.footprint import footprint
 from ..geo.labels.shapes import Labels
 from ..geo.legend import Legend
-from ..runtime import progress
 from .ground import Ground
 from .layers import LayerSource, LayerSubset
 from .source import (
@@ -85,11 +83,16 @@ class JoinedSource(LayerSource):
     out is held out of every flight.
     """
 
-    leaves_each_out = True  # to score each image with a model of the others
-
     def __init__(
-        self, parts: Sequence[tuple[Stack, Labels]], legend: Legend, gps_remark: str = ""
+        self,
+        parts: Sequence[tuple[Stack, Labels]],
+        legend: Legend,
+        known: Sequence[KnownGround] = (),
+        gps_remark: str = "",
+        *,
+        leaves_each_out: bool = True,
     ) -> None:
+        self._known, self._leaves_each_out = known, leaves_each_out and len(parts) > 1
         self.stacks = [stack for stack, _ in parts]
         self.ground = Ground([stack.grid for stack in self.stacks])
         stands, self.of_images = self.ground.stands([labels for _, labels in parts])
@@ -98,16 +101,7 @@ class JoinedSource(LayerSource):
         self.files = [file for stack in self.stacks for file in stack.files]
 
     def known_ground(self) -> list[KnownGround]:
-        """A later flight is learnt in the first one's light, which is how it will be mapped."""
-        known: list[KnownGround] = []
-        for stack in self.stacks:
-            if (found := match_light(stack, known)) and found.light:
-                progress.say(
-                    f"{stack.main.path} is {describe_light(found.ratios)} on the same ground, so "
-                    "its light was matched to the other flight's."
-                )
-            known += filter(None, [KnownGround.of(stack)])
-        return known
+        return list(self._known)
 
     def subset(self, labels: Labels) -> JoinedSubset:  # type: ignore[override]
         parts = []
@@ -123,7 +117,7 @@ class JoinedSource(LayerSource):
         split = replace(
             split, method=f"{split.method} Held-out ground was held out of every image."
         )
-        if not self.leaves_each_out or len(self.stacks) < 2:
+        if not self._leaves_each_out:
             return split
         folds = cast(list[tuple[JoinedSubset, JoinedSubset]], split.all_folds)
         names = _distinct_names([stack.main.path for stack in self.stacks])

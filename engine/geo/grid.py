@@ -185,6 +185,10 @@ class Grid:
         part = self.cropped(other.box.moved(row, column))
         return (row, column) if part.same_pixels(other) else None
 
+    def outline_on(self, other: Grid) -> shapely.Geometry:
+        """Its extent, in the other grid's pixels."""
+        return other.to_pixels(self.to_world(np.array([self.box.polygon])), self.crs)[0]
+
     def to_pixels(self, shapes: np.ndarray, crs: CRS | str | None) -> np.ndarray:
         """Move shapes from `crs` to this grid's (column, row) coordinates."""
         return apply_affine(reproject(shapes, crs, self.crs), ~self.transform)

@@ -48,6 +48,14 @@ class Legend:
         """Class indexes as a map's values. UNKNOWN, which is -1, picks the nodata value."""
         return np.asarray(np.array([*self.codes, self.nodata], self.dtype)[classes])
 
+    def indexes_in(self, other: Legend) -> np.ndarray:
+        """A table from its class indexes to another legend's. A class that it lacks is -1.
+
+        So is the last entry, which UNKNOWN picks.
+        """
+        known = {fold(name): index for index, name in enumerate(other.names)}
+        return np.array([*(known.get(fold(name), -1) for name in self.names), -1], np.int16)
+
     def index_of(self, name: str) -> int | None:
         """Find a class by its name in any case or spacing, or else by its code."""
         for key in ([fold(known) for known in self.names], list(map(str, self.codes))):

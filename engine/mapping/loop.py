@@ -38,9 +38,11 @@ class ScoredTile:
         """Class indexes, UNKNOWN where there is no data."""
         return np.where(self.valid, self.logits.max(dim=-1).indices.cpu().numpy(), UNKNOWN)
 
-    def unfamiliarity(self, index: DissimilarityIndex) -> np.ndarray:
-        """[rows, columns]"""
+    def unfamiliarity(self, index: DissimilarityIndex, every: int = 1) -> np.ndarray:
+        """[rows, columns]. It is quicker if measured at only every so many cells."""
         features = self.scores.features[0]
+        stride = max(1, every * features.shape[1] // len(self.valid))
+        features = features[:, stride // 2 :: stride, stride // 2 :: stride]
         scores = index(features.flatten(1).T).reshape(features.shape[1:])
         factor = len(self.valid) // len(scores)
         return scores.cpu().numpy().repeat(factor, axis=0).repeat(factor, axis=1)

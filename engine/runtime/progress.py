@@ -1,7 +1,7 @@
 """Progress and messages, sent to whoever listens: a terminal, QGIS or nobody."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 
@@ -37,6 +37,11 @@ class Recorder(Listener):
         self.onward.scratch(folder)
 
 
+class _Muted(Recorder):
+    def message(self, text: str, *, warning: bool) -> None:
+        pass
+
+
 _listeners = [Listener()]
 _spans = [(0.0, 1.0)]
 
@@ -59,6 +64,11 @@ def recording() -> Iterator[Recorder]:
     recorder = Recorder(listener())
     with listening(recorder):
         yield recorder
+
+
+def without_messages() -> AbstractContextManager[None]:
+    """For work that is done twice, and would say all twice."""
+    return listening(_Muted(listener()))
 
 
 @contextmanager

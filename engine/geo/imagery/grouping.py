@@ -4,28 +4,28 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
-from itertools import takewhile
-from operator import eq
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
 import shapely
 from rasterio.enums import ColorInterp
+from rasterio.io import DatasetReader
 
 from ...errors import CallunaError
 from ...runtime import progress
 from ...tasks.limits import MAX_IMAGE_FILES
 from ..datasets import open_dataset, reading
 from ..grid import Box, Grid
-from ..patch import window_at
 from .bands import is_camera_band, name_in
 from .joining import File, Joined, Tile, join
 
+Pair = tuple[int, int]
 # These are set by judgement.
 _SAME_GROUND = 0.9  # the intersection of two extents over their union
 _MOSTLY = 0.5  # of the smaller extent
 _SAME_PIXELS = 0.25  # the difference between two copies, as a share of their standard deviation
-_COMPARED_SIDE = 96
+_COMPARED_SIDE, _COMPARED_SQUARES = 96, 64
 _TOUCHING_PIXELS = 1.5
 _MOST_EMPTINESS = 400  # times the tiles' own area: the extent of a map of tiles that lie far apart
 
@@ -119,6 +119,13 @@ def _flights_among(files: list[File]) -> list[list[File]]:
         names = [name for name in map(_camera_band, some) if name]
         return len(set(names)) < len(names)
 
+    folders = defaultdict(list)
+    for file in files:
+        folders[file.location.parent].append(file)
+    listings = {frozenset(file.location.name for file in own) for own in folders.values()}
+    are_alike = len(listings) == 1 and len(files) > len(folders)  # as B1.tif and B2.tif in each
+    if are_alike and not any(map(has_repeats, folders.values())):
+        return list(folders.values())
     if not has_repeats(files):
         return [files]
     keys: list[Callable[[File], Hashable]] = [
@@ -184,7 +191,8 @@ def _mosaics(tiles: Sequence[Tile]) -> list[list[Tile]]:
     """Tiles are joined where they touch, unless that would put one flight over another."""
     files = [tile[0] for tile in tiles]
     outlines = np.array([file.outline_on(files[0].grid) for file in files])
-    links, clashes = [], set()
+    links: list[Pair] = []
+    clashes: set[Pair] = set()
     for one, other in _pairs(outlines):
         is_alike = files[one].grid.offset_of(files[other].grid) is not None
         is_alike = is_alike and not _difference(tiles[one], tiles[other])
@@ -195,18 +203,31 @@ def _mosaics(tiles: Sequence[Tile]) -> list[list[Tile]]:
             clashes |= {(one, other), (other, one)}
     groups = [{index} for index in range(len(tiles))]
 
-    def kinship(pair: tuple[int, int]) -> int:
-        """How many letters their paths start with in common."""
-        one, other = (str(files[index].location) for index in pair)
-        return sum(takewhile(bool, map(eq, one, other, strict=False)))
-
-    for one, other in sorted(links, key=kinship, reverse=True):
+    words = [{*_words(file), *file.location.parent.parts} for file in files]
+    kinship = {(one, other): len(words[one] & words[other]) for one, other in links}
+    for one, other in sorted(links, key=kinship.__getitem__, reverse=True):
         both = groups[one] | groups[other]
         if not any(a in both and b in both for a, b in clashes):
+            _require_no_rival((one, other), kinship, clashes, files)
             for member in both:
                 groups[member] = both
     distinct = dict.fromkeys(tuple(sorted(group)) for group in groups)
     return [[tiles[index] for index in group] for group in distinct]
+
+
+def _require_no_rival(
+    link: Pair, kinship: dict[Pair, int], clashes: set[Pair], files: Sequence[File]
+) -> None:
+    """Two files of one place may lie beside a third, and only their names tell which belongs."""
+    for rival in kinship:
+        choices = tuple(set(link) ^ set(rival))
+        if choices in clashes and kinship[rival] == kinship[link]:
+            (shared,) = set(link) & set(rival)
+            raise CallunaError(
+                f"{files[shared].path} could be a tile of one layer with {files[choices[0]].path} "
+                f"or with {files[choices[1]].path}. Put the tiles of each flight or layer in a "
+                "folder of their own."
+            )
 
 
 def _pairs(outlines: np.ndarray) -> list[list[int]]:
@@ -234,18 +255,23 @@ def _difference(one: Tile, other: Tile) -> str:
 
 
 def _show_the_same(one: File, other: File) -> bool:
-    """Whether the middle of any overlap holds the same pixels in both."""
+    """Whether they hold the same pixels at the first place where both have data, if any."""
     shared = one.grid.box.polygon.intersection(other.outline_on(one.grid))
     if shared.area < 1:
         return True
     if (offset := other.grid.offset_of(one.grid)) is None:
         return False
-    middle = window_at(int(shared.centroid.y), int(shared.centroid.x), _COMPARED_SIDE)
-    box, values = middle.clipped(Box.around(shared)).clipped(one.grid.box), []
-    for file, part in ((one, box), (other, box.moved(*offset))):
-        with open_dataset(file.path) as dataset, reading(file.path):
-            values.append(dataset.read(1, window=part.window, masked=True, out_dtype="float32"))
-    difference = np.ma.masked_invalid(values[0] - values[1])
-    if not difference.count():
-        return False
-    return bool(np.sqrt(np.mean(difference**2)) <= _SAME_PIXELS * np.nanstd(values[0].compressed()))
+    overlap = Box.around(shared).clipped(one.grid.box)
+    with open_dataset(one.path) as first, open_dataset(other.path) as second:
+        for square in islice(overlap.spread_tiles(_COMPARED_SIDE, 0.5), _COMPARED_SQUARES):
+            box = square.clipped(overlap)
+            own, others = _first_band(first, box), _first_band(second, box.moved(*offset))
+            if (difference := own - others).count() and own.std() > 0:
+                return bool(np.sqrt(np.mean(difference**2)) <= _SAME_PIXELS * own.std())
+    return True
+
+
+def _first_band(dataset: DatasetReader, box: Box) -> np.ma.MaskedArray:
+    with reading(Path(dataset.name)):
+        values = dataset.read(1, window=box.window, masked=True, out_dtype="float32")
+    return np.ma.masked_invalid(values)

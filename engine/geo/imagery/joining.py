@@ -76,8 +76,7 @@ class File:
 
     def outline_on(self, grid: Grid) -> shapely.Geometry:
         """In that grid's pixels. Empty if it is too far away for the grid's CRS."""
-        own = self.grid.to_world(np.array([self.grid.box.polygon]))
-        outline = grid.to_pixels(own, self.grid.crs)[0]
+        outline = self.grid.outline_on(grid)
         return outline if outline.is_valid else shapely.Polygon()
 
 

@@ -77,8 +77,7 @@ class Stack:
         return [file for raster in rasters for file in raster.dataset.files]
 
     def _require_overlap(self, raster: Raster) -> None:
-        outline = raster.grid.to_world(np.array([raster.grid.box.polygon]))
-        moved = self.native.to_pixels(outline, raster.grid.crs)[0]
+        moved = raster.grid.outline_on(self.native)
         if not (moved.is_valid and shapely.intersection(moved, self.native.box.polygon).area > 0):
             raise CallunaError(
                 f"{raster.path} does not overlap {self.main.path}. Check that both show the same "

@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable
 
 import numpy as np
+import torch
 
 from ...geo.grid import Box
 from ...geo.patch import Patch
@@ -65,20 +66,21 @@ class FastPredictor(Predictor):
         return copy.deepcopy(self.preprocessor).cpu().reduce_bands
 
     def predict_tile(self, patch: Patch) -> Scores:
-        logits, features = self.network(self.preprocessor.to_batch([patch]))
-        core = core_of(patch, self.layout)
-        feature_cell = len(patch.valid) // features.shape[2]
-        return Scores(
-            logits[..., *core.in_cells(self.layout.cell).slices],
-            features[..., *core.in_cells(feature_cell).slices],
-        )
+        return self._core(self.network(self.preprocessor.to_batch([patch])), patch)
 
     def predict_tile_to_compare(self, patch: Patch) -> Scores:
-        """The features are the logits without the contexts, which would hide a small new patch."""
+        """With second logits [1] that lack the contexts, which would hide a small new patch."""
         scores, own = self.network.with_and_without_contexts(self.preprocessor.to_batch([patch]))
-        cells = core_of(patch, self.layout).in_cells(self.layout.cell).slices
-        log_shares = self.network.log_shares[:, None, None]
-        return Scores(scores.logits[..., *cells], own[..., *cells] + log_shares)
+        both = torch.cat([scores.logits, own + self.network.log_shares[:, None, None]])
+        return self._core(scores._replace(logits=both), patch)
+
+    def _core(self, scores: Scores, patch: Patch) -> Scores:
+        core = core_of(patch, self.layout)
+        feature_cell = len(patch.valid) // scores.features.shape[2]
+        return Scores(
+            scores.logits[..., *core.in_cells(self.layout.cell).slices],
+            scores.features[..., *core.in_cells(feature_cell).slices],
+        )
 
     def predict_tile_by_window(self, patch: Patch) -> Scores:
         """Cells share their block's pooled features, so a window is a block with its halo."""

@@ -124,7 +124,7 @@ class TestFlights:
     def test_maps_tables_and_patches_agree(self, survey, scene):
         before, after, states = (at_pixels(survey[k], scene) for k in ("before", "after", "map"))
         assert (before == after)[states == SAME].all()
-        assert (before != after)[states > SAME].all()
+        assert (before != after)[states == CHANGED].all()
         assert survey["changed_m2"] == pytest.approx((states == CHANGED).sum() * PIXEL**2, 0.01)
         with open(survey["gain_loss_table"], encoding="utf-8-sig") as file:
             rows = [row for row in csv.DictReader(file) if row["class"] == survey["new"]]
@@ -181,6 +181,25 @@ class TestFlights:
         assert result["changed_share"] < 0.005
         assert result["labels_changed"] == 0
 
+    def test_a_burnt_class_is_not_called_the_same(self, scene, tmp_path):
+        pixels, burnt = photo(scene), stands(scene)["calluna"]
+        pixels[burnt] *= 0.2
+        shapes, fields = read_features(scene.labels)
+        stray = [*shapes, shapely.box(0, 0, 1, 1)], {"class": [*fields["class"], "calluna"]}
+        labels = write_features(tmp_path / "l.gpkg", *stray, on_ground([], scene)[1].wkt)
+        later = saved(tmp_path / "later.tif", reflown(pixels), scene)
+        result = api.change(before=scene.image, after=later, labels=labels, out=tmp_path / "o")
+        assert np.mean(at_pixels(result["map"], scene)[burnt] == SAME) < 0.05
+        page = Path(result["report"]).read_text("utf-8")
+        assert "or a fire" in page
+        assert "labels of l.gpkg lie outside" in page
+        assert str(tmp_path) not in page
+
+    def test_its_maps_know_their_images_and_their_training_ground(self, survey, scene):
+        with rasterio.open(survey["after"]) as after:
+            assert after.tags()["CALLUNA_IMAGE"] == "later.tif"
+        assert api.assess(map=survey["before"], reference=scene.labels)["seen_in_training"] > 0.9
+
     def test_later_labels_bring_a_new_class_in_the_later_flights_position(self, scene, tmp_path):
         pixels, (shapes, _) = photo(scene), labels_of(scene)
         free = ~rasterio.features.rasterize(shapes, pixels.shape[:2]).astype(bool)
@@ -214,10 +233,12 @@ class TestFlights:
 
 def test_bad_input_is_refused_with_its_cause(scene, tmp_path):
     far = saved(tmp_path / "far.tif", photo(scene)[:50, :50], scene, (5000, 0))
+    grey = saved(tmp_path / "grey.tif", photo(scene)[..., :1], scene)
     given = {"before": scene.image, "after": scene.image, "labels": scene.labels}
     for cause, options in {
         "does not overlap": {"after": far},
         "comparing flights takes labels": {"labels": None},
+        "grey.tif is an image": {"before": grey, "after": grey, "labels": None},
         "Only one flight has LiDAR": {"lidar": scene.truth},
         "is not empty": {"out": tmp_path},
     }.items():

@@ -323,7 +323,7 @@ def check_every_dialog_opens():
         if algorithm.name() == "train":  # what the user leaves alone must stay unset
             values = dialog.createProcessingParameters()
             chosen = FORM.image.currentLayer().id(), FORM.layer.id(), "class"
-            assert (values["IMAGE"], values["LABELS"], values["CLASS_FIELD"]) == chosen
+            assert (*values["IMAGE"], values["LABELS"], values["CLASS_FIELD"]) == chosen
             assert not any(
                 values.get(key)
                 for key in ("EPOCHS", "TRAIN_SHARE", "WINDOW", "WITHOUT", "CHIPS", "LABELS_RASTER")
