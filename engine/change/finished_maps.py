@@ -102,4 +102,4 @@ def _read(mapped: ClassMap, grid: Grid, legend: Legend, box: Box) -> Layers:
     """As one layer of indexes into `legend`."""
     with _READING:
         classes = mapped.read_on(grid, box)
-    return mapped.legend.indexes_in(legend)[classes][None], classes != UNKNOWN
+    return mapped.legend.indexes_in(legend).astype(np.int16)[classes][None], classes != UNKNOWN

@@ -91,14 +91,17 @@ def _decide(scores: PairScores, noise: Noise, cell: int, doubtful: Sequence[int]
     strength = np.ptp(moves, axis=0) * is_shared
     disc = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (_side(_MISFIT_RADIUS, cell),) * 2)
     wide = cv2.morphologyEx(strength, cv2.MORPH_OPEN, disc)
-    peak = cv2.dilate(wide, np.ones((_side(_GLOW, cell),) * 2, np.uint8))
-    is_changed = is_shared & (wide > noise.bar) & (wide > peak / 2)
+    glow, is_doubtful = np.ones((_side(_GLOW, cell),) * 2, np.uint8), np.isin(before, doubtful)
+    # A class's new look shows in the scores along its edge too.
+    on_its_edge = cv2.morphologyEx(is_doubtful.view(np.uint8), cv2.MORPH_GRADIENT, glow).view(bool)
+    is_core = wide > cv2.dilate(wide, glow) / 2
+    is_changed = is_shared & (wide > noise.bar) & is_core & ~on_its_edge
     # A near tie that fell the other way, though the scores moved no more than usual.
     after = np.where(is_shared & (strength <= noise.usual), before, after)
     before = before.copy()
     classes = _from_and_to(was[is_changed], became[is_changed], moves[:, is_changed])
     before[is_changed], after[is_changed] = classes
-    return Verdict(before, after, is_changed, is_strange | np.isin(before, doubtful))
+    return Verdict(before, after, is_changed, is_strange | is_doubtful)
 
 
 def _from_and_to(

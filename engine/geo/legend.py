@@ -54,7 +54,7 @@ class Legend:
         So is the last entry, which UNKNOWN picks.
         """
         known = {fold(name): index for index, name in enumerate(other.names)}
-        return np.array([*(known.get(fold(name), -1) for name in self.names), -1], np.int16)
+        return np.array([*(known.get(fold(name), -1) for name in self.names), -1])
 
     def index_of(self, name: str) -> int | None:
         """Find a class by its name in any case or spacing, or else by its code."""

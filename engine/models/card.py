@@ -68,9 +68,9 @@ def read_card(path: Path) -> Card:
             tuple(stored.get("known_ground", ())),
             stored["format_version"],
         )
-        known_grounds(card)
         if not _is_plausible(card):
             raise damaged(path, "its legend or bands are out of range")
+        known_grounds(card)  # so that any damage shows here
     except (SafetensorError, ValueError, KeyError, TypeError, AttributeError) as error:
         raise damaged(path, error) from error
     return card

@@ -48,7 +48,7 @@ def test_one_value_stands_for_a_list_of_it(site, tmp_path):
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
-        ({"image": ["a.tif", "b.tif"]}, r"--image is \['a.tif', 'b.tif'\]. Give a path"),
+        ({"mask": ["a.tif", "b.tif"]}, r"--mask is \['a.tif', 'b.tif'\]. Give a path"),
         ({"lidar": [None]}, "Give a path"),
         ({"tile": "large"}, "Give a whole number"),
         ({"tile": 64.5}, "Give a whole number"),

@@ -19,7 +19,7 @@ from .model import FastPredictor
 
 # Standard deviations of natural logs, and the widest blur in pixels. Chosen on later flights of the
 # densely labelled sites, for label seeds 0 to 2.
-_EXPOSURE, _WHITE_BALANCE, _MOST_BLUR = 0.12, 0.04, 1.0
+_EXPOSURE, _WHITE_BALANCE, _MOST_BLUR = 0.04, 0.02, 1.0
 _PLACES_PER_SQUARE = 12
 _SQUARES_AT_ONCE = 16  # sets only the speed
 

@@ -39,7 +39,7 @@ def test_tiles_that_their_names_do_not_sort_are_refused(tmp_path):
         separate_layers(files)
 
 
-@pytest.mark.parametrize("names", [("B1", "B2", "B3"), ("x_blue", "x_green", "x_red")])
+@pytest.mark.parametrize("names", [("B1", "B2", "B3"), ("x_red", "x_green", "x_blue")])
 def test_band_files_in_two_folders_are_two_flights(names, tmp_path):
     files = []
     for year, gain in [("2025", 1), ("2026", 0.5)]:

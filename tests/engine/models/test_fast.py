@@ -212,7 +212,7 @@ def test_the_regression_is_scikit_learns():
     rows = torch.tensor(values).float()
     layer = solvers.fit_regression(rows, torch.tensor(classes), torch.full((300,), 1 / 300))
     standard = (values - values.mean(axis=0)) / values.std(axis=0)
-    reference = LogisticRegression(C=1 / (300 * solvers._REGRESSION_PENALTY)).fit(standard, classes)
+    reference = LogisticRegression(alpha=300 * solvers._REGRESSION_PENALTY).fit(standard, classes)
     found = functional.linear(rows, *layer).softmax(dim=1).detach().numpy()
     assert found == pytest.approx(reference.predict_proba(standard), abs=0.01)
 

@@ -153,7 +153,7 @@ def test_info_describes_the_model(trained):
 
 def test_a_label_layer_and_a_map_of_format_1_open_whole():
     labels, drawn = RELEASED / "format-1" / "labels.gpkg", RELEASED / "format-1" / "map.tif"
-    assert read_legend(labels)[0] == ("calluna", "Calluna vulgaris", "Heather", "#9b4f96")
+    assert read_legend(labels)[0] == ("calluna", "Calluna vulgaris", "Heather", "#9b4f96", 1)
     result = api.assess(map=drawn, reference=labels)
     assert (result["overall_accuracy"], result["seen_in_training"]) == pytest.approx(
         (1, 1), abs=0.03
