@@ -3,7 +3,7 @@
 python -m benchmarks.change sites TOOL SITES/scrub RESURVEYS/beet_1 --seed 3
 python -m benchmarks.change light VUST
 python -m benchmarks.change plots RESURVEYS/oaks
-python -m benchmarks.change scale QUILT QUILT
+python -m benchmarks.change scale TOOL QUILT QUILT
 
 TOOL is the script that draws labels on the sites. resurvey.py, beside it, simulates a later flight.
 """
@@ -31,6 +31,7 @@ WORK = click.option("--work", default="build/benchmarks", type=click.Path(path_t
 CHANGED, CANNOT_TELL = 2, 3
 _FOUND_SHARE = 0.5  # of a planted patch
 _LIGHTS = {"darker": (0.85, 0.85, 0.85), "brighter": (1.15, 1.15, 1.15), "bluer": (1, 1, 1.15)}
+_CORNER = 6000
 _PLOT_SIDE, _GOOD_MATCH, _NEAR_PIXELS = 400, 0.3, 2
 
 
@@ -159,17 +160,31 @@ def plots(oaks: Path) -> None:
 
 
 @main.command()
+@click.argument("tool", type=PATH)
 @click.argument("quilts", type=PATH, nargs=-1)
 @WORK
-def scale(quilts: list[Path], work: Path) -> None:
+def scale(tool: Path, quilts: list[Path], work: Path) -> None:
     """Time and memory, against a darker copy that lies a little off."""
     work.mkdir(parents=True, exist_ok=True)
     for quilt in quilts:
-        image, labels, later = quilt / "ortho.tif", quilt / "train.gpkg", work / "relit.tif"
+        image, later = quilt / "ortho.tif", work / "relit.tif"
+        labels = draw_on_corner(tool, quilt, work)
         write_relit(image, later, _LIGHTS["darker"], shift=7)
         one_flight = train_and_map(image, labels, work / "quilt.calluna")
         run = change(image, later, labels, work / "quilt-change")
         click.echo(f"{quilt.name}: {run}, {run.seconds / one_flight:.2f} times one flight")
+
+
+def draw_on_corner(tool: Path, quilt: Path, work: Path) -> Path:
+    """The tool holds the truth in memory, so it gets only a part."""
+    with rasterio.open(quilt / "truth.tif") as truth:
+        corner = truth.read(window=((0, _CORNER), (0, _CORNER)))
+        profile = truth.profile | {"height": corner.shape[1], "width": corner.shape[2]}
+        with rasterio.open(work / "truth.tif", "w", **profile) as part:
+            part.write(corner)
+            part.update_tags(**truth.tags())
+    measure(sys.executable, tool, "draw", work, work / "quilt.gpkg", "--per-class", 10)
+    return work / "quilt.gpkg"
 
 
 if __name__ == "__main__":
