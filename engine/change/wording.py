@@ -1,5 +1,6 @@
 """What the terminal and the report say of a comparison."""
 
+from collections.abc import Callable
 from itertools import compress
 from typing import Any
 
@@ -22,16 +23,24 @@ def unlike_flights(light: Comparison | None) -> str:
     )
 
 
+def area_format(result: Result) -> Callable[[float], str]:
+    """The changed area gets three digits or more, and all other areas as many decimals."""
+    decimals = sum(result["changed_m2"] < limit for limit in (100, 10))
+    return lambda square_metres: f"{square_metres:z,.{decimals}f}"
+
+
 def headlines(result: Result) -> list[str]:
+    area = area_format(result)
     lines = [
-        f"{result['changed_m2']:,.1f} m² changed, in {result['patches']:,} patches: "
+        f"{area(result['changed_m2'])} m² changed, in {result['patches']:,} patches: "
         f"{result['changed_share']:.1%} of the ground that both surveys have. On "
         f"{result['cannot_tell_share']:.1%} it cannot tell."
     ]
     rows = result["gain_loss"][: len({row["class"] for row in result["gain_loss"]})]  # the site's
     width = max(len(row["class"]) for row in rows)
     return lines + [
-        f"  {row['class']:<{width}}  gained {row['gain_m2']:,.1f} m², lost {row['loss_m2']:,.1f} m²"
+        f"  {row['class']:<{width}}  gained {area(row['gain_m2'])} m², "
+        f"lost {area(row['loss_m2'])} m²"
         for row in rows
     ]
 

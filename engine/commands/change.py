@@ -21,6 +21,7 @@ from ..change.maps import CANNOT_TELL, CHANGED, MAPS, STATES, Sheet, write_maps
 from ..change.pictures import overview_figure, patch_figure, views_of_flights, views_of_maps
 from ..change.scores import score_pairs
 from ..change.verdict import judge
+from ..data.joined import distinct_names
 from ..errors import CallunaError
 from ..geo.areas import nominal_metres
 from ..geo.grid import Grid
@@ -98,6 +99,7 @@ def _compare_flights(job: Change, folder: Path, opened: ExitStack) -> _Compared:
     with progress.span(0, 0.1):
         flights = opened.enter_context(open_flights(job))
     first, names = flights.first, (flights.first.names[0], flights.later.names[0])
+    names = _told_apart(names, job)
     units = _units(job, first.native)
     if not flights.look_alike:
         progress.warn(wording.unlike_flights(flights.light))
@@ -131,7 +133,7 @@ def _compare_flights(job: Change, folder: Path, opened: ExitStack) -> _Compared:
 def _compare_maps(job: Change, folder: Path, opened: ExitStack) -> _Compared:
     opened.enter_context(small_block_cache())
     maps = opened.enter_context(open_maps(job.before[0], job.after[0]))
-    grid, names = maps.before.grid, (job.before[0].name, job.after[0].name)
+    grid, names = maps.before.grid, _told_apart((job.before[0].name, job.after[0].name), job)
     units = _units(job, grid)
     sheet = Sheet(maps.legend, grid, grid, _tags(names, maps.before.cell_pixels, [{}, {}]))
     with progress.span(0.3, 1):
@@ -140,6 +142,14 @@ def _compare_maps(job: Change, folder: Path, opened: ExitStack) -> _Compared:
     for doubt in wording.doubts_of_maps(maps):
         progress.warn(doubt)
     return _Compared(names, areas, units, facts, wording.of_maps(facts, maps))
+
+
+def _told_apart(names: tuple[str, str], job: Change) -> tuple[str, str]:
+    """Photogrammetry programs give every flight's mosaic the same name."""
+    if names[0] != names[1]:
+        return names
+    first, later = distinct_names([job.before[0], job.after[0]])
+    return first, later
 
 
 def _units(job: Change, grid: Grid) -> Units | None:
@@ -216,6 +226,7 @@ def _account(compared: _Compared, maps: Maps, folder: Path, notes: list[str]) ->
         notes=notes,
         method=compared.method,
         result=result,
+        area=wording.area_format(result),
         states=STATES.entries,
         colours=dict(zip(legend.names, legend.colours, strict=True)),
         changed=areas[CHANGED].tolist(),

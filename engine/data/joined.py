@@ -120,7 +120,7 @@ class JoinedSource(LayerSource):
         if not self._leaves_each_out:
             return split
         folds = cast(list[tuple[JoinedSubset, JoinedSubset]], split.all_folds)
-        names = _distinct_names([stack.main.path for stack in self.stacks])
+        names = distinct_names([stack.main.path for stack in self.stacks])
         left_out = {
             name: [_without(image, *fold) for fold in folds] for image, name in enumerate(names)
         }
@@ -156,7 +156,7 @@ def _without(
     return JoinedSubset([*others, own]), JoinedSubset([held])
 
 
-def _distinct_names(paths: Sequence[Path]) -> list[str]:
+def distinct_names(paths: Sequence[Path]) -> list[str]:
     """With as few of their folders as tell them apart, as a path can name a person."""
     for depth in range(1, max(len(path.parts) for path in paths)):
         names = ["/".join(path.parts[-depth:]) for path in paths]

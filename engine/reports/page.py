@@ -24,11 +24,6 @@ def as_png(figure: Figure) -> bytes:
     return buffer.getvalue()
 
 
-def _area(square_metres: float) -> str:
-    decimals = 0 if abs(square_metres) >= 100 else 1 if abs(square_metres) >= 1 else 2
-    return f"{square_metres:z,.{decimals}f}"
-
-
 def write_page(path: Path, template: str, **values: Any) -> None:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
@@ -40,7 +35,6 @@ def write_page(path: Path, template: str, **values: Any) -> None:
     environment.filters |= {
         "percent": lambda share: "n/a" if share is None else f"{share:.1%}",
         "count": lambda number: "n/a" if number is None else f"{number:,.0f}",
-        "area": _area,
         "picture": lambda figure: (
             "data:image/png;base64," + base64.b64encode(as_png(figure)).decode()
         ),
