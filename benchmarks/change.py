@@ -92,11 +92,13 @@ def sites(tool: Path, folders: list[Path], seeds: list[int], work: Path) -> None
         labels = site.draw(work / f"{site.folder.name}-10-{seed}.gpkg", 10, seed)
         later, model = later_flight(site, seed, work), labels.with_suffix(".calluna")
         one_flight = train_and_map(site.image, labels, model)
-        calluna("classify", model, "--image", later.image, "--out", work / "later.tif")
+        mapped = calluna("classify", model, "--image", later.image, "--out", work / "later.tif")
         found = change(site.image, later.image, labels, work / f"{labels.stem}-change")
         figures = {
             "first F1": site.score(labels, model.with_suffix(".tif"))["macro_f1"],
             "later F1": later.score(labels, work / "later.tif")["macro_f1"],
+            "later unfamiliar": 100 * mapped.result["unfamiliar_share"],
+            "may not hold": mapped.result["may_not_hold"],
             **planted_figures(site, later, found),
             "times one flight": found.seconds / one_flight,
         }

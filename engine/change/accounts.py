@@ -117,4 +117,4 @@ def changed_patches(maps: Maps, units: Units | None) -> ChangedPatches:
 def write_patches(path: Path, patches: ChangedPatches, after: ClassMap) -> None:
     shapes = after.grid.to_world(patches.shapes)
     write_layer(path, "patches", shapes, patches.fields, after.grid.crs, "Polygon")
-    Style("fill", "to", after.legend.entries, hollow=True).save(path, "patches")
+    Style("fill", "to", after.legend.entries, outline="solid").save(path, "patches")

@@ -32,7 +32,7 @@ def write_review(path: Path, carried: Carried, flights: Flights) -> None:
     fields = {"was": names[labels.classes], "looks_like": looks_like}
     shapes = _on_later_flight(labels, flights)
     write_layer(path, "review", shapes, fields, flights.first.grid.crs, "MultiPolygon")
-    Style("fill", "was", legend.entries, hollow=True).save(path, "review")
+    Style("fill", "was", legend.entries, outline="dash").save(path, "review")
 
 
 def _on_later_flight(labels: Labels, flights: Flights) -> np.ndarray:

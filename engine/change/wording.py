@@ -52,8 +52,7 @@ def of_flights(facts: Result, light: Comparison | None) -> list[str]:
     lines.append(f"{facts['labels_carried']:,} labels were carried over.")
     if facts["labels_changed"]:
         lines[-1] += (
-            f" {facts['labels_changed']:,} were left out, as their ground looks changed: see "
-            "review.gpkg."
+            f" Left out, as the ground looks changed: {facts['labels_changed']:,}, in review.gpkg."
         )
     if facts["validation"]:
         shown = describe_headline(facts["validation"], ("overall_accuracy", "macro_f1"))
@@ -92,6 +91,6 @@ def _of_shift(shift: dict[str, Any], unit: str) -> str:
     if shift["remaining_px"] is None:
         return text
     return (
-        f"{text} {shift['remaining_px']:.1f} {unit} remain, and under "
-        f"{shift['remaining_px_95']:.1f} at 19 places in 20."
+        f"{text} The misfit that remains is typically {shift['remaining_px']:.1f} {unit}, and at "
+        f"most {shift['remaining_px_95']:.1f} on 95% of the site."
     )

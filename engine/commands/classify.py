@@ -13,7 +13,7 @@ from ..geo.areas import square_metres
 from ..geo.grid import Grid
 from ..geo.imagery.conform import conform
 from ..geo.imagery.grouping import one_image, separate_layers
-from ..geo.imagery.relighting import light_for_model
+from ..geo.imagery.relighting import Lighting, light_for_model
 from ..geo.imagery.stack import Stack, open_stack
 from ..geo.labels.footprint import MappedFootprint
 from ..geo.legend import Legend
@@ -44,16 +44,23 @@ def run(job: Classify) -> Result:
         distributed_context(job.device) as context,
         open_stack(image, separate_layers(job.lidar), overrides, as_in_training) as stack,
     ):
-        light = None if job.keep_light else light_for_model(stack, known_grounds(card), card.sensor)
+        light = Lighting()
+        if not job.keep_light:
+            light = light_for_model(stack, known_grounds(card), card.sensor)
         result = draw_map(job, load_model(job.model_file, context.device), stack, context)
-    if result and result["unfamiliar_share"] > _MOST_UNFAMILIAR:
+    if not result:
+        return result
+    doubts = [light.doubt] if light.doubt else []
+    if (share := result["unfamiliar_share"]) > _MOST_UNFAMILIAR:
+        doubts.append(f"{share:.0%} of {stack.main.path} is unlike anything labelled.")
+    if doubts:
         progress.warn(
-            f"{result['unfamiliar_share']:.0%} of {stack.main.path} is unlike anything labelled, "
-            "so the model does not hold there. Label some of that ground, and train again."
+            f"The model may not hold on this image. {' '.join(doubts)} Label some stands on it, "
+            "and train with those too."
         )
-    if result and light:
-        result["summary"] = f"{stack.names[0]}: {light}\n{result['summary']}"
-    return result and {**result, "light_matched": bool(light)}
+    if light.matched:
+        result["summary"] = f"{stack.names[0]}: {light.matched}\n{result['summary']}"
+    return {**result, "light_matched": bool(light.matched), "may_not_hold": bool(doubts)}
 
 
 def draw_map(job: Classify, model: Model, stack: Stack, context: DistributedContext) -> Result:

@@ -30,6 +30,7 @@ _DESIGN_FIELDS = (
     "seed",
 )
 _GPS_METRES = 3.0  # the usual error of a phone's
+_SAME_COLOUR = "#2c7bb6"  # the map's own is too like the white of an unanswered point
 _RECORDED = ("class", "observer", "notes")
 _WITHIN_CELL = (0.001, 0.999)  # off the cell's edges, so that rounding cannot move a point out
 
@@ -73,7 +74,8 @@ def run(job: Sample) -> Result:
     )
     task = f"record the class that dominates within {radius:g} m"
     if is_change:
-        choices, task = legend.entries[:2], "compare the two flights, and record same or changed"
+        choices = [legend.entries[0]._replace(colour=_SAME_COLOUR), legend.entries[1]]
+        task = "compare the two flights, and record whether its class is the same or has changed"
     style = Style("marker", "class", choices)
     style.drop_down("class", choices)
     # The observer must not see what the map says.

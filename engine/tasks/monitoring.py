@@ -62,7 +62,8 @@ class Sample(Task):
     """Draw random check points from a map, stratified by its classes.
 
     Visit each point and record the class that dominates its plot. Assess then gives accuracy
-    and class areas for the whole map, with intervals.
+    and class areas for the whole map, with intervals. On a map of change, compare the two
+    flights on screen instead, and record whether the class is the same or has changed.
     """
 
     name = "sample"

@@ -84,6 +84,8 @@ class Panel(QgsDockWidget):
         }
         for button, action in actions.items():
             button.clicked.connect(lambda _, action=action: self._attempt(action))
+        for button in (*form.label_tools, form.suggest, form.check, form.doubt, form.map_site):
+            button.pressed.connect(partial(form.flip.setChecked, False))
         for button in (form.live, form.doubt):
             button.toggled.connect(lambda: self._attempt(self._switch_live_map))
 
@@ -101,6 +103,7 @@ class Panel(QgsDockWidget):
             (self.live.painted, self.accuracy.note_map),
             (self.tools.outlining.previewing, self._refresh),
             (self.form.later.layerChanged, self._refresh),
+            (self.form.flip.toggled, self._leave_labelling),
             (self.closed, self._on_closed),
             (self.opened, self._on_opened),
         ]
@@ -165,7 +168,7 @@ class Panel(QgsDockWidget):
 
     def _restore(self, *_: object) -> None:
         self.warnings.clear()
-        self.visibility.show()
+        self.visibility.restore()
         self.trainer.restore()
         self.sources.restore()
         self.later.restore()
@@ -174,6 +177,7 @@ class Panel(QgsDockWidget):
     def _store(self, *_: object) -> None:
         self.sources.store()
         self.later.store()
+        self.visibility.store()
         self.trainer.store()
 
     def _open_imagery(self) -> None:
@@ -216,6 +220,12 @@ class Panel(QgsDockWidget):
         self.accuracy.update()
         if self.live.is_on:
             self.link.start()
+
+    def _leave_labelling(self) -> None:
+        """The labels are the first flight's, so none is drawn over the later one."""
+        if self.form.flip.isChecked():
+            self.advice.stop()
+            self.tools.put_away()
 
     def _on_closed(self) -> None:
         """A closed panel gives the engine's memory back."""

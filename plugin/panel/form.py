@@ -81,6 +81,7 @@ def _text(lines: int) -> QLabel:
     label.setWordWrap(True)
     label.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
     label.setAlignment(Qt.AlignmentFlag.AlignTop)
+    label.setMinimumWidth(1)  # or a long path would widen the panel
     # Room is kept, so that no button moves from under the mouse.
     label.setMinimumHeight(lines * label.fontMetrics().lineSpacing())
     return label
@@ -122,6 +123,7 @@ class Form(QWidget):
         self.brush = _button("Brush", "Paint with the chosen class", checkable=True)
         self.eraser = _button("Eraser", "Wipe out labels of any class", checkable=True)
         self.outline = _button("Outline", "Click in a stand for its outline", checkable=True)
+        self.label_tools = (self.draw, self.brush, self.eraser, self.outline)
         self.tolerance = _slider("How far an outline spreads")
         self.live = _button("Live map", "Map the view after each label", checkable=True)
         self.live.setChecked(True)
@@ -163,7 +165,7 @@ class Form(QWidget):
         column.addLayout(sources)
         column.addWidget(self.classes, 1)
         column.addLayout(_row(self.add_class, self.edit_class, self.undo, self.save))
-        column.addLayout(_row(self.draw, self.brush, self.eraser, self.outline))
+        column.addLayout(_row(*self.label_tools))
         column.addLayout(_row(self.live, self.hide_map, self.doubt))
         column.addLayout(_row(QLabel("Opacity"), self.opacity, QLabel("Tolerance"), self.tolerance))
         column.addWidget(self.accuracy)
@@ -191,7 +193,8 @@ class Form(QWidget):
         area.setWidget(self)
         area.setWidgetResizable(True)
         area.setFrameShape(QScrollArea.Shape.NoFrame)
-        area.setMinimumWidth(self.minimumSizeHint().width())
+        scroll_bar = area.verticalScrollBar().sizeHint().width()
+        area.setMinimumWidth(self.minimumSizeHint().width() + scroll_bar)
         return area
 
     @property

@@ -39,11 +39,18 @@ class LaterFlight:
         for role, box in self._boxes.items():
             layer = box.currentLayer()
             QgsProject.instance().writeEntry(SCOPE, role, "" if layer is None else layer.id())
+        report = self.report and QgsProject.instance().writePath(self.report)
+        QgsProject.instance().writeEntry(SCOPE, "change_report", report)
 
     def restore(self) -> None:
         project = QgsProject.instance()
         for role, box in self._boxes.items():
             box.setLayer(project.mapLayer(project.readEntry(SCOPE, role)[0]))
+        report = project.readEntry(SCOPE, "change_report")[0]
+        self.report = report and project.readPath(report)
+        shown = project.layerTreeRoot().checkedLayers()
+        first, later = self.form.image.currentLayer(), self.form.later.currentLayer()
+        self.form.flip.setChecked(later in shown and first not in shown)
 
     def forget(self) -> None:
         self.report = ""
@@ -63,10 +70,11 @@ class LaterFlight:
             later_lidar=after["lidar"],
             labels=handover.features(self.class_list.snapshot, self.class_list.for_engine),
             class_field=class_field(first.labels),
-            out=home / new_folder_name(f"change {name}", time),
+            out=home / new_folder_name("change", time),
         )
 
         def show(result: dict[str, Any]) -> None:
+            self._flip_to_later()
             self.mapper.visibility.uncover()
             for key, title, is_shown in _RESULTS:
                 if key in result:
@@ -76,7 +84,6 @@ class LaterFlight:
                     layer.setCustomProperty(MADE_BY, task.name)
                     add_over(layer, (*first[:2], *later[:2]), is_shown=is_shown)
             self.mapper.visibility.show()
-            self._flip_to_later()
             self.report = result["report"]
             self.say(
                 f"{result['summary'].splitlines()[0]} F flips between the flights, and H hides "

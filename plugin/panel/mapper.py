@@ -74,6 +74,7 @@ class Mapper:
         )
 
         def show(result: dict[str, Any]) -> None:
+            then()
             self.visibility.uncover()
             name, when = f"Calluna: {flight}", f"{time:%Y-%m-%d %H:%M:%S}"
             _add_map(QgsRasterLayer(result["map"], f"{name} (mapped {when})"), choices)
@@ -82,14 +83,18 @@ class Mapper:
                 shade_score(scores, role)
                 _add_map(scores, choices, is_shown=False)
             self.visibility.show()
-            then()
-            light = "Its light was matched to the training flight's. " * result["light_matched"]
-            self.say(
-                f"{result['unfamiliar_share']:.1%} of the site is unlike anything labelled. "
-                f"{light}Saved in {folder}"
-            )
+            self.say(f"{_verdict(result)} Saved in {folder}")
 
         self.jobs.run(task, handover, show)
+
+
+def _verdict(result: dict[str, Any]) -> str:
+    sentences = {
+        "The model may not hold on this image: see the message bar.": result["may_not_hold"],
+        f"{result['unfamiliar_share']:.1%} of the site is unlike anything labelled.": True,
+        "Its light was matched to the training flight's.": result["light_matched"],
+    }
+    return " ".join(sentence for sentence, applies in sentences.items() if applies)
 
 
 def _add_map(layer: QgsMapLayer, choices: Choices, *, is_shown: bool = True) -> None:

@@ -1,20 +1,26 @@
 """Match an image's light to the flights that a model learnt from, and say what that leaves."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from ...runtime import progress
 from ..sensor import Sensor
 from .band_matching import band_levels
 from .known_ground import Comparison, KnownGround
 from .stack import Stack
 
 # These are set by judgement.
-_STEADY_WITHIN = 1.15  # the factor in any band's level that the default model is trained to bear
+_NOTABLE_FACTOR = 1.15  # in any band's level
 _LEAST_SHARPNESS = 0.5
 _LEAST_TOLD = 0.02
-_LABEL_IT = "Label some stands on it, and train on both flights."
+
+
+class Lighting(NamedTuple):
+    """Each is a sentence, or empty."""
+
+    matched: str = ""
+    doubt: str = ""
 
 
 def match_light(stack: Stack, known: Sequence[KnownGround]) -> Comparison | None:
@@ -36,39 +42,36 @@ def describe_light(ratios: np.ndarray) -> str:
     return ", ".join(parts)
 
 
-def light_for_model(stack: Stack, known: Sequence[KnownGround], trained: Sensor) -> str | None:
-    """Match the light, and warn where the model may not hold. Gives what was corrected."""
+def light_for_model(stack: Stack, known: Sequence[KnownGround], trained: Sensor) -> Lighting:
+    """Match the light, and find where the model may not hold."""
     if stack.image is None:
-        return None
+        return Lighting()
     path, found = stack.image.path, match_light(stack, known)
     if found is None:
-        _warn_of_other_levels(stack, trained)
-        return None
-    how, corrected = describe_light(found.ratios), None
+        return Lighting(doubt=_other_levels(stack, trained))
+    how, matched, doubt = describe_light(found.ratios), "", ""
     if found.light:
-        corrected = (
+        matched = (
             f"On the same ground it is {how}, so its light was matched to the training flight's."
         )
     if not found.explained:
-        progress.warn(
+        doubt = (
             f"{path} differs from the training flight by more than light, as in another season "
-            f"or with a large offset: it is {how}. The model may not hold on it. {_LABEL_IT}"
+            f"or with a large offset: it is {how}."
         )
     elif found.sharpness < _LEAST_SHARPNESS:
-        progress.warn(
-            f"{path} has only {found.sharpness:.0%} of the training flight's fine detail. The "
-            f"model may not hold on it. {_LABEL_IT}"
-        )
-    return corrected
+        doubt = f"{path} has only {found.sharpness:.0%} of the training flight's fine detail."
+    return Lighting(matched, doubt)
 
 
-def _warn_of_other_levels(stack: Stack, trained: Sensor) -> None:
+def _other_levels(stack: Stack, trained: Sensor) -> str:
     learnt, found = np.array(trained.band_levels), stack.gain * band_levels(stack.main)
     if not len(learnt) or min(*learnt, *found) <= 0:
-        return
-    if np.abs(np.log(found / learnt)).max() > np.log(_STEADY_WITHIN):
-        progress.warn(
-            f"Beside the training imagery, {stack.main.path} is {describe_light(found / learnt)}. "
-            "It shows too little of the same ground to tell other light from other vegetation, so "
-            f"nothing is corrected. If it is the light, the model may not hold. {_LABEL_IT}"
-        )
+        return ""
+    if np.abs(np.log(found / learnt)).max() <= np.log(_NOTABLE_FACTOR):
+        return ""
+    return (
+        f"Beside the training imagery, {stack.main.path} is {describe_light(found / learnt)}. It "
+        "shows too little of the same ground to tell other light from other vegetation, so nothing "
+        "is corrected."
+    )

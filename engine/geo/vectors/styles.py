@@ -22,7 +22,7 @@ def caption(entry: Entry) -> str:
 
 class Style:
     """Colours by the values of one field, and the form's widgets. `shape` is QGIS's word for the
-    kind of symbol: fill, line or marker. A hollow fill has only its outline."""
+    kind of symbol: fill, line or marker. A fill with an `outline`, solid or dash, is hollow."""
 
     def __init__(
         self,
@@ -31,7 +31,7 @@ class Style:
         entries: Sequence[Entry],
         size: float = 2.6,
         *,
-        hollow: bool = False,
+        outline: str = "",
     ) -> None:
         self.root = Element("qgis", version="3.40.0", styleCategories="Symbology|Fields|Forms")
         renderer = SubElement(self.root, "renderer-v2", type="categorizedSymbol", attr=field)
@@ -66,8 +66,9 @@ class Style:
                     "size": str(size),
                 },
             }
-            outline = {"style": "no", "outline_color": f"{colour},255", "outline_width": "0.6"}
-            _options(layer, outline if hollow else looks[shape])
+            hollow = {"style": "no", "outline_style": outline, "outline_width": "0.7"}
+            hollow["outline_color"] = f"{colour},255"
+            _options(layer, hollow if outline else looks[shape])
         self._widgets = SubElement(self.root, "fieldConfiguration")
         self._defaults = SubElement(self.root, "defaults")
 

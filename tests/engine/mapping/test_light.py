@@ -49,6 +49,8 @@ def test_the_training_flight_and_other_sites_are_left_as_they_are(heath, rgb_mod
 def test_a_flight_that_light_does_not_explain_gets_a_warning(heath, rgb_model, tmp_path):
     result = classify(rgb_model, saved(tmp_path / "later.tif", 255 - photo(heath), heath))[0]
     assert not result["light_matched"]
+    assert result["may_not_hold"]
+    assert result["warnings"][0].startswith("The model may not hold")
     assert "more than light" in result["warnings"][0]
 
 

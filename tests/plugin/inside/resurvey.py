@@ -15,7 +15,8 @@ PARTS = utils.plugins["calluna"].window_parts
 PARTS.show_panel()
 PANEL, FORM = PARTS.panel, PARTS.panel.form
 FORM.live.setChecked(False)
-FIRST, LATER = (add(QgsRasterLayer(GIVEN[name], name)) for name in ("first", "later"))
+WIDTH = FORM.minimumSizeHint().width()
+LATER, FIRST = (add(QgsRasterLayer(GIVEN[name], name)) for name in ("later", "first"))
 LABELS = add(QgsVectorLayer(f"{GIVEN['labels']}|layername=labels", "labels"))
 
 
@@ -71,6 +72,7 @@ def check_the_later_flight_is_mapped_in_the_first_ones_light():
     assert "light was matched" in FORM.status.text(), FORM.status.text()
     mapped = named("later (mapped")
     assert shown().index(mapped) < shown().index(LATER)
+    assert not PANEL.live.overlay.isVisible()
     codes = {entry.label: entry.value for entry in mapped.renderer().classes()}
     assert codes.items() <= stored_codes().items()
 
@@ -94,6 +96,10 @@ def check_the_flights_are_flipped_and_remembered():
     for seen, hidden in [(FIRST, LATER), (LATER, FIRST)]:
         QTest.mouseClick(FORM.flip, Qt.MouseButton.LeftButton)
         assert (seen in shown(), hidden in shown()) == (True, False)
+    assert FORM.minimumSizeHint().width() <= WIDTH
+    QTest.mouseClick(FORM.hide_map, Qt.MouseButton.LeftButton)
+    assert named("Calluna: change (") not in shown()
+    assert not PANEL.live.overlay.isVisible()
     maps = [named(f"map {when} (").source() for when in ("before", "after")]
     found = run("change", {"BEFORE": maps[0], "AFTER": maps[1], "OUTPUT": str(WORK / "of maps")})
     assert found["CHANGED_M2"] > 0
@@ -101,6 +107,13 @@ def check_the_flights_are_flipped_and_remembered():
     PROJECT.clear()
     assert PROJECT.read(str(WORK / "site.qgz"))
     wait_until(lambda: FORM.later.currentText() == "later", 5)
+    QTest.qWait(500)
+    assert named("Calluna: change (") in shown()
+    assert FORM.flip.isChecked()
+    assert FORM.change_report.isEnabled()
+    QTest.mouseClick(FORM.brush, Qt.MouseButton.LeftButton)
+    assert FORM.image.currentLayer() in shown()
+    assert FORM.brush.isChecked()
 
 
 def check_train_takes_labels_for_each_image():
