@@ -1,6 +1,6 @@
 """Time the live map in the QGIS window, and compare it with Map the site.
 
-With the plugin installed, on a screen of 2200 x 1200 or more, and with a copy of the labels:
+With the plugin installed, on a screen of 2200 x 1200 or more at 96 dpi, and a copy of the labels:
 
     CALLUNA_TIMED=LABELS,IMAGE[,HEIGHT] qgis --code benchmarks/live.py
 

@@ -21,7 +21,7 @@ from ..geo.imagery.relighting import match_light
 from ..geo.imagery.stack import Stack, open_stack
 from ..tasks.change import Change
 from ..tasks.reading import Overrides
-from .aligned import AlignedStack
+from .aligned import AlignedStack, BurntOutStack
 from .alignment import LEAST_MATCHED_SHARE, REACH, Alignment, Layers, align
 
 
@@ -37,6 +37,11 @@ class Flights:
     def look_alike(self) -> bool:
         """Whether light explains how they differ, so that a model of one holds on the other."""
         return bool(self.light and self.light.explained)
+
+    @property
+    def to_compare(self) -> tuple[Stack, Stack]:
+        light, are_photos = self.later.light, self.first.reads_bytes and self.later.reads_bytes
+        return BurntOutStack(self.first, light) if light and are_photos else self.first, self.later
 
     def moved(self, shapes: np.ndarray, *, to_later: bool) -> np.ndarray:
         """Shapes in pixels, from where one flight has that ground to where the other has it."""

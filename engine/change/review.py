@@ -29,7 +29,8 @@ class Review(NamedTuple):
 def review_labels(model: Model, flights: Flights, labels: Labels) -> Review:
     predictor, cell = model.predictor, model.predictor.layout.cell
     boxes = _cheapest_boxes(labels, predictor)
-    places = [(stack, box) for box in boxes for stack in (flights.first, flights.later)]
+    stacks = flights.to_compare
+    places = [(stack, box) for box in boxes for stack in stacks]
     route, reduce_bands = predictor.predict_tile, predictor.band_reducer()
     tiles = score_places(predictor, places, "Checking the labels", route, reduce_bands)
     turned = np.zeros((len(labels), predictor.class_count))

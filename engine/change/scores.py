@@ -53,7 +53,8 @@ def score_pairs(model: Model, flights: Flights) -> Iterator[tuple[Box, Box, Pair
     layout, config = predictor.layout, predictor.config
     boxes = list(flights.first.grid.box.tiles(tile_side(predictor)))
     wider = [box.grown(_MARGIN * config.shrink).snapped(layout.step) for box in boxes]
-    places = [(stack, box) for box in wider for stack in (flights.first, flights.later)]
+    stacks = flights.to_compare
+    places = [(stack, box) for box in wider for stack in stacks]
     route, reduce_bands = predictor.predict_tile_to_compare, predictor.band_reducer()
     tiles = score_places(predictor, places, "Mapping both flights", route, reduce_bands)
     for box, outer, pair in zip(boxes, wider, batched(tiles, 2, strict=True), strict=True):

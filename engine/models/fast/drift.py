@@ -1,8 +1,10 @@
-"""How the features move when the same ground is flown in other light, or less sharply.
+"""Make the default model steady when the same ground is flown in other light, or less sharply.
 
-The classifiers learn from features with such moves added, and so lean on what stays put. The moves
-are measured on unlabelled ground, once, and are added in both directions. So they cost a refit
-nothing, and never pull one class towards another.
+The classifiers learn from features to which the moves that other light causes are added, and so
+lean on what stays put. The moves are measured on unlabelled ground, once, and are added in both
+directions. So they cost a refit nothing, and never pull one class towards another.
+
+Blur takes more from a rough class than from a smooth one, so the labels themselves are softened.
 """
 
 from collections.abc import Sequence
@@ -17,9 +19,9 @@ from ...geo.patch import Patch
 from .features import Features, as_rows
 from .model import FastPredictor
 
-# Standard deviations of natural logs, and the widest blur in pixels. Chosen on later flights of the
-# densely labelled sites, for label seeds 0 to 2.
-_EXPOSURE, _WHITE_BALANCE, _MOST_BLUR = 0.04, 0.02, 1.0
+# Standard deviations: of natural logs, and in pixels. Chosen on later flights of the densely
+# labelled sites. With more exposure, a class that differs only in brightness is lost.
+_EXPOSURE, _WHITE_BALANCE, _BLUR = 0.03, 0.02, 0.8
 _PLACES_PER_SQUARE = 12
 _SQUARES_AT_ONCE = 16  # sets only the speed
 
@@ -33,8 +35,8 @@ def measure_drift(
     differences = []
     for start in range(0, len(squares), _SQUARES_AT_ONCE):
         some = [one.crop(one.box.snapped(step)) for one in squares[start:][:_SQUARES_AT_ONCE]]
-        views = [_reflown(square, bands, rng) for square in some]
-        as_it_is, reflown = (
+        views = [_relit(square, bands, rng) for square in some]
+        as_it_is, relit = (
             predictor.network.extractor(predictor.preprocessor.to_batch(patches))
             for patches in (some, views)
         )
@@ -42,7 +44,7 @@ def measure_drift(
             pixels = rng.choice(np.argwhere(square.valid), _PLACES_PER_SQUARE)
             places = 2 * (pixels + 0.5) / square.valid.shape - 1
             at = torch.from_numpy(places[:, ::-1].copy()).to(predictor.device, torch.float32)
-            before, after = (as_rows(one.at(at, index).layers) for one in (as_it_is, reflown))
+            before, after = (as_rows(one.at(at, index).layers) for one in (as_it_is, relit))
             differences.append((after - before).cpu())
     return torch.cat(differences)
 
@@ -55,11 +57,17 @@ def with_drift(features: Features, drift: Tensor, rng: np.random.Generator) -> F
     return features.with_rows(rows.addcmul_(drift[chosen], signs))
 
 
-def _reflown(square: Patch, bands: int, rng: np.random.Generator) -> Patch:
+def softened(patch: Patch, bands: int) -> Patch:
+    """Its image, as a less sharp flight would show it. LiDAR layers stay as they are."""
+    pixels = patch.pixels.astype(np.float32)
+    cover = cv2.GaussianBlur(patch.valid.astype(np.float32), (0, 0), _BLUR).clip(min=1e-6)
+    for band in pixels[:bands]:
+        band[:] = cv2.GaussianBlur(band, (0, 0), _BLUR) / cover * patch.valid
+    return replace(patch, pixels=pixels)
+
+
+def _relit(square: Patch, bands: int, rng: np.random.Generator) -> Patch:
     gains = np.exp(rng.normal(0, _EXPOSURE) + rng.normal(0, _WHITE_BALANCE, bands))
-    sigma = rng.uniform(1e-3, _MOST_BLUR)
     pixels = square.pixels.astype(np.float32)
-    cover = cv2.GaussianBlur(square.valid.astype(np.float32), (0, 0), sigma).clip(min=1e-6)
-    for band, gain in enumerate(gains):
-        pixels[band] = gain * cv2.GaussianBlur(pixels[band], (0, 0), sigma) / cover * square.valid
+    pixels[:bands] *= gains[:, None, None]
     return replace(square, pixels=pixels)

@@ -17,7 +17,7 @@ from ...geo.patch import Patch, turned, turned_places
 from ..layers.discriminant import Discriminant
 from ..layers.weights import pretrained_weights
 from ..trainer import Fitting, JobSummary, Recipe, Trainer
-from .drift import measure_drift, with_drift
+from .drift import measure_drift, softened, with_drift
 from .features import Features, as_rows
 from .model import FastPredictor
 from .scales import BLOCK, WEIGHTS, WINDOWS, Config, choose_scales, context_weight, wide_enough
@@ -115,6 +115,8 @@ class FastTrainer(Trainer):
             places = 2 * centres / patch.valid.shape[::-1] - 1
             for turn in np.unique(turns).tolist():
                 seen = Patch(turned(patch.pixels, turn), turned(patch.valid, turn))
+                if turn and not predictor.sensor.is_cube:  # so half of the marks are seen soft
+                    seen = softened(seen, predictor.sensor.bands)
                 marks = np.flatnonzero(turns == turn)
                 view = _View(seen, turned_places(places[marks], turn), start + marks)
                 # A large patch gains nothing from company.

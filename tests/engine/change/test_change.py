@@ -181,6 +181,13 @@ class TestFlights:
         assert result["changed_share"] < 0.005
         assert result["labels_changed"] == 0
 
+    def test_highlights_that_a_brighter_flight_has_lost_are_no_change(self, scene, tmp_path):
+        pixels = reflown(photo(scene), gains=(1.3, 1.3, 1.3))
+        assert np.mean(pixels > 255) > 0.1
+        later = saved(tmp_path / "later.tif", pixels, scene)
+        result = api.change(before=scene.image, after=later, labels=scene.labels, out=tmp_path / "o")
+        assert result["changed_share"] < 0.003
+
     def test_a_burnt_class_is_not_called_the_same(self, scene, tmp_path):
         pixels, burnt = photo(scene), stands(scene)["calluna"]
         pixels[burnt] *= 0.2
