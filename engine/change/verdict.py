@@ -24,6 +24,7 @@ from .scores import MOVE_UNIT, PairScores
 # in the pixels that the model reads.
 _NOISE_QUANTILE, _TIMES_NOISE = 0.9, 3
 _LEAST_STRENGTH = 2.0 / MOVE_UNIT
+_BESIDE_CHANGE = 0.8  # the share of the bar that will do near a cell that has passed it
 _MISFIT_RADIUS = 4  # a move that no such disc fits in is an edge that lies a little off
 _GLOW = 12  # how far the features of a changed patch reach into the ground around it
 _SAMPLED_VALUES = 2_000_000  # bounds memory
@@ -94,8 +95,9 @@ def _decide(scores: PairScores, noise: Noise, cell: int, doubtful: Sequence[int]
     glow, is_doubtful = np.ones((_side(_GLOW, cell),) * 2, np.uint8), np.isin(before, doubtful)
     # A class's new look shows in the scores along its edge too.
     on_its_edge = cv2.morphologyEx(is_doubtful.view(np.uint8), cv2.MORPH_GRADIENT, glow).view(bool)
-    is_core = wide > cv2.dilate(wide, glow) / 2
-    is_changed = is_shared & (wide > noise.bar) & is_core & ~on_its_edge
+    peak = cv2.dilate(wide, glow)
+    is_core = wide > np.maximum(peak / 2, _BESIDE_CHANGE * noise.bar)
+    is_changed = is_shared & (peak > noise.bar) & is_core & ~on_its_edge
     # A near tie that fell the other way, though the scores moved no more than usual.
     after = np.where(is_shared & (strength <= noise.usual), before, after)
     before = before.copy()

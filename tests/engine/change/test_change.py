@@ -185,7 +185,9 @@ class TestFlights:
         pixels = reflown(photo(scene), gains=(1.3, 1.3, 1.3))
         assert np.mean(pixels > 255) > 0.1
         later = saved(tmp_path / "later.tif", pixels, scene)
-        result = api.change(before=scene.image, after=later, labels=scene.labels, out=tmp_path / "o")
+        result = api.change(
+            before=scene.image, after=later, labels=scene.labels, out=tmp_path / "o"
+        )
         assert result["changed_share"] < 0.003
 
     def test_a_burnt_class_is_not_called_the_same(self, scene, tmp_path):
