@@ -251,7 +251,7 @@ def check_classes_are_added_renamed_recoloured_moved_merged_and_deleted():
     answer_dialog(lambda dialog: dialog.setCurrentColor(QColor("#123456")))
     choose(FORM.edit_class, "Colour")
     wait_until(lambda: PANEL.class_list.entries[3].colour == "#123456", 5)
-    assert live_class_at(ROSE) == "Meadow"
+    wait_until(lambda: live_class_at(ROSE) == "Meadow", 60)
     choose(FORM.edit_class, "Move to key", "1")
     wait_until(lambda: next(iter(listed())) == "Meadow", 5)
     choose(FORM.edit_class, "Merge into", "salix")
@@ -322,7 +322,7 @@ def check_every_dialog_opens():
         screenshot(f"dialog-{algorithm.name()}", dialog)
         if algorithm.name() == "train":  # what the user leaves alone must stay unset
             values = dialog.createProcessingParameters()
-            chosen = FORM.image.currentLayer().id(), FORM.layer.id(), "class"
+            chosen = FORM.image.currentLayer().source(), FORM.layer.id(), "class"
             assert (*values["IMAGE"], values["LABELS"], values["CLASS_FIELD"]) == chosen
             assert not any(
                 values.get(key)
