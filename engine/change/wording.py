@@ -92,5 +92,5 @@ def _of_shift(shift: dict[str, Any], unit: str) -> str:
         return text
     return (
         f"{text} The misfit that remains is typically {shift['remaining_px']:.1f} {unit}, and at "
-        f"most {shift['remaining_px_95']:.1f} on 95% of the site."
+        f"most {shift['remaining_px_95']:.1f} at 95% of the places checked."
     )
