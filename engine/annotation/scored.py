@@ -68,7 +68,9 @@ class Scored(Surroundings):
         lag = max(2, round(_LAG_SHARE * self.reach / self.cell))
         steps = (smooth[lag:] - smooth[:-lag], smooth[:, lag:] - smooth[:, :-lag])
         squares = np.concatenate([np.square(step).mean(axis=-1).ravel() for step in steps])
-        return smooth / np.sqrt(np.median(squares[squares > 0]) if squares.any() else 1)
+        moving = squares[squares > 0]
+        typical = np.median(moving) if squares.any() else 1
+        return smooth / np.sqrt(typical)
 
     def stand(self, tolerance: float, free: np.ndarray) -> np.ndarray:
         """The ground that the model gives the class, leaning to what looks like the point.

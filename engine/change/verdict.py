@@ -80,7 +80,9 @@ def _stayed(scores: PairScores, inner: Box, cell_count: int) -> tuple[np.ndarray
 def _noise(classes: np.ndarray, moves: np.ndarray) -> Noise:
     counts = np.bincount(classes, minlength=len(moves)).clip(min=1)
     bias = np.array([np.bincount(classes, own, len(moves)) / counts for own in moves], np.float32)
-    strengths = np.ptp(moves - bias[:, classes], axis=0) if len(classes) else [0]
+    expected = bias[:, classes]
+    unexpected = moves - expected
+    strengths = np.ptp(unexpected, axis=0) if len(classes) else np.zeros(1)
     usual, high = np.quantile(strengths, (0.5, _NOISE_QUANTILE)).tolist()
     return Noise(bias, usual, max(_LEAST_STRENGTH, _TIMES_NOISE * high))
 

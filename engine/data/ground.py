@@ -56,12 +56,10 @@ class Ground:
         order = np.argsort(stands, kind="stable")
         members = np.split(order, np.flatnonzero(np.diff(stands[order])) + 1)
         independent = np.concatenate([own.independent for own in of_images])
-        whole = Labels(
-            shapes=np.array([shapely.union_all(shapes[own]) for own in members]),
-            classes=np.array([classes[own[0]] for own in members]),
-            origins=np.arange(count),
-            independent=np.array([independent[own].all() for own in members]),
-        )
+        outlines = [shapely.union_all(shapes[own]) for own in members]
+        first_members = np.unique(stands, return_index=True)[1]
+        is_independent = np.bincount(stands, ~independent, count) == 0
+        whole = Labels(np.array(outlines), classes[first_members], np.arange(count), is_independent)
         numbered = [replace(own, origins=stands[images == i]) for i, own in enumerate(of_images)]
         return whole, numbered
 

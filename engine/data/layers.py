@@ -137,11 +137,9 @@ class LayerSubset(Subset):
         ]
 
     def _neighbourhoods(self, centres: sampling.Centres, most: int) -> list[sampling.Centres]:
-        return [
-            sampling.Centres(*(column[near[start : start + most]] for column in centres))
-            for near in neighbourhoods(centres, reading_side(self.stack.channels))
-            for start in range(0, len(near), most)
-        ]
+        groups = neighbourhoods(centres, reading_side(self.stack.channels))
+        batches = [near[at : at + most] for near in groups for at in range(0, len(near), most)]
+        return [sampling.Centres(*(column[batch] for column in centres)) for batch in batches]
 
     def _read(
         self, centres: sampling.Centres, size: int, rng: np.random.Generator | None

@@ -38,7 +38,8 @@ def _through_control_points(dataset: DatasetReader) -> Affine:
             "Add some in the Georeferencer."
         )
     fitted = np.column_stack(~transform @ tuple(places.T))
-    misfit = np.linalg.norm(fitted - pixels[:, :2], axis=1).max()
+    errors = fitted - pixels[:, :2]
+    misfit = np.linalg.norm(errors, axis=1).max()
     if misfit > _GREATEST_MISFIT_PIXELS:
         raise CallunaError(
             f"{dataset.name} is placed by control points that lie up to {misfit:.1f} pixels from "

@@ -48,7 +48,8 @@ def join_regions(rgb: np.ndarray, ids: np.ndarray) -> Graph:
     """Regions that touch, even at a corner, are joined by the distance of their mean colours."""
     nodes, positions = _describe(rgb, ids)
     pairs = np.unique(touching(ids, diagonals=True), axis=1)
-    distances = np.linalg.norm(nodes[pairs[0], :3] - nodes[pairs[1], :3], axis=1)
+    one, other = nodes[pairs, :3]
+    distances = np.linalg.norm(one - other, axis=1)
     return both_ways(nodes, positions, pairs, distances / 255)
 
 

@@ -66,7 +66,9 @@ def joined(pieces: Pieces) -> Pieces:
     whole, sizes = shapes[first], np.bincount(patch)
     by_patch, ends = np.argsort(patch, kind="stable"), np.cumsum(sizes)
     for index in np.flatnonzero(sizes > 1):
-        whole[index] = shapely.union_all(shapes[by_patch[ends[index] - sizes[index] : ends[index]]])
+        start, end = int(ends[index] - sizes[index]), int(ends[index])
+        parts = by_patch[start:end]
+        whole[index] = shapely.union_all(shapes[parts])
     return Pieces(whole, classes[first], np.bincount(patch, confidence), on_edge[first])
 
 

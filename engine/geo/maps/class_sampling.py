@@ -101,6 +101,5 @@ def _add_missed_labels(
     under = np.floor(shapely.get_coordinates(coarse_grid.to_pixels(spots, fine_grid.crs)))[:, ::-1]
     inside = ((under >= 0) & (under < coarse.shape)).all(axis=1)
     places = tuple(under[inside].astype(int).T)
-    coarse[places] = np.where(
-        coarse[places] == UNKNOWN, fine[rows, columns][inside], coarse[places]
-    )
+    known, found = coarse[places], fine[rows, columns][inside]
+    coarse[places] = np.where(known == UNKNOWN, found, known)
