@@ -16,7 +16,7 @@ def site_options(command: Callable[..., None]) -> Callable[..., None]:
     """The script that comes with the sites, their folders, the seeds and a folder to work in."""
     for decorate in (
         click.option("--work", default="build/benchmarks", type=click.Path(path_type=Path)),
-        click.option("--seed", "seeds", multiple=True, default=[3, 4, 5], help="Others tuned it."),
+        click.option("--seed", "seeds", multiple=True, default=[3, 4, 5], help="0 to 5 tuned it."),
         click.argument("folders", type=PATH, nargs=-1, required=True),
         click.argument("tool", type=PATH),
     ):
