@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 import rasterio
 
-from .measure import measure
+from .measure import calluna, measure
 
 PATH = click.Path(exists=True, resolve_path=True, path_type=Path)
 
@@ -40,6 +40,18 @@ class Site:
         options = ["--per-class", per_class, "--seed", seed]
         measure(sys.executable, self.tool, "draw", self.folder, out, *options)
         return out
+
+    def mapped(self, work: Path, seed: int, model: Path | None = None) -> Path:
+        """A folder with its map and scores, by `model` or else from ten labels a class."""
+        folder = work / f"{self.folder.name}-{seed}"
+        inputs = ["--image", self.image, *(f"--lidar={path}" for path in self.lidar)]
+        if not (folder / "map.tif").exists():
+            if model is None:
+                labels, model = self.draw(folder / "labels.gpkg", 10, seed), folder / "m.calluna"
+                calluna("train", *inputs, "--labels", labels, "--out", model)
+            scores = [f"--{name}={folder / name}.tif" for name in ("confidence", "unfamiliar")]
+            calluna("classify", model, *inputs, "--out", folder / "map.tif", *scores)
+        return folder
 
     def score(self, labels: Path, mapped: Path) -> dict[str, float]:
         return measure(sys.executable, self.tool, "score", self.folder, labels, mapped).result

@@ -181,7 +181,7 @@ def _write_features(
 
 
 def _write_legend(legend: list[Entry], path: Path) -> None:
-    """So that the map gets the labels' codes, and the colours that they have on the screen."""
+    """So that the map gets the labels' codes and names, and the colours of the screen."""
     fields = QgsFields()
     for name in Entry._fields:
         fields.append(QgsField(name, QMetaType.Type.QString))
@@ -198,6 +198,6 @@ def _write_legend(legend: list[Entry], path: Path) -> None:
     )
     for entry in legend:
         row = QgsFeature(fields)
-        row.setAttributes([entry.name, "", "", entry.colour, str(entry.code)])
+        row.setAttributes(list(map(str, entry)))
         writer.addFeature(row)
     del writer

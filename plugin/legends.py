@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 from qgis.core import QgsMapLayer, QgsProviderRegistry, QgsVectorLayer
 
 from ..engine.geo.codes import TEXT_COLUMNS, from_rows, keeping_used_codes
@@ -43,7 +45,18 @@ def coded_as(layer: QgsMapLayer, stored: list[Entry]) -> list[Entry]:
 def legend_for_engine(layer: QgsMapLayer | None) -> list[Entry]:
     """The stored classes follow, as a style need not show every class."""
     table = legend_table(layer)
-    if table is None:
-        return legend_of(layer)
-    stored = entries_in(table)
-    return [*coded_as(layer, stored), *stored] if legend_of(layer) else stored
+    stored = [] if table is None else entries_in(table)
+    shown = coded_as(layer, stored) if table is not None and legend_of(layer) else legend_of(layer)
+    return [*(with_names(entry, stored) for entry in shown), *stored]
+
+
+def with_names(shown: Entry, stored: list[Entry]) -> Entry:
+    """A category's label is the class's common name, unless it was made from the stored names."""
+    own = next((e for e in stored if class_key(e.name) == class_key(shown.name)), Entry(""))
+    label = shown.common
+    is_plain = class_key(label) in ("", class_key(shown.name))
+    if is_plain or ((own.common or own.latin) and own.common in label and own.latin in label):
+        return shown._replace(latin=own.latin, common=own.common)
+    # A label that is written like a title, as "Heather (Calluna vulgaris)", gives both.
+    both = re.fullmatch(r"(.+) \(([A-Z][a-z]+(?: [^()]+)?)\)", label)
+    return shown._replace(common=both[1], latin=both[2]) if both else shown

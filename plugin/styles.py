@@ -151,9 +151,10 @@ def _name_classes(layer: QgsMapLayer, classes: list[dict[str, Any]]) -> None:
     renderer = layer.renderer()
     shown = renderer.classes() if isinstance(renderer, QgsPalettedRasterRenderer) else []
     named = {(entry.value, entry.label) for entry in shown}
-    if not named >= {(entry["code"], entry["name"]) for entry in classes}:
+    titles = {entry["code"]: entry.get("title", entry["name"]) for entry in classes}
+    if not named >= set(titles.items()):
         palette = [
-            QgsPalettedRasterRenderer.Class(entry["code"], QColor(entry["colour"]), entry["name"])
-            for entry in classes
+            QgsPalettedRasterRenderer.Class(one["code"], QColor(one["colour"]), titles[one["code"]])
+            for one in classes
         ]
         layer.setRenderer(QgsPalettedRasterRenderer(layer.dataProvider(), 1, palette))

@@ -19,7 +19,7 @@ from ..geo.legend import make_legend
 from ..geo.vectors.features import own_legend, read_legend, write_layer, writing
 from ..geo.vectors.styles import Style, add_table
 from ..io.outputs import exclusive, not_written, staging
-from ..io.tables import read_table
+from ..io.tables import TABLE_ENDINGS, read_table
 from ..tasks.limits import MAX_CLASS_CODE, MAX_CLASSES
 from ..tasks.names import class_name, fold
 
@@ -56,6 +56,18 @@ def read_legend_table(path: Path) -> list[Entry]:
         # Species lists often have a column of letter codes, which no map can store.
         number = int(code) if code.isdecimal() and int(code) <= MAX_CLASS_CODE else -1
         entries.append(Entry(class_name(name), latin, common, colour, number))
+    return entries
+
+
+def read_names(path: Path) -> list[Entry]:
+    """The common and Latin names in a label layer, or in a table of classes."""
+    is_table = path.suffix.lower() in TABLE_ENDINGS
+    entries = read_legend_table(path) if is_table else read_legend(path)
+    if not any(entry.common or entry.latin for entry in entries):
+        raise CallunaError(
+            f"{path} has no common or Latin names. Give a label layer that has them, or a table "
+            "with the columns 'class', 'common' and 'latin'."
+        )
     return entries
 
 

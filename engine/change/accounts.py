@@ -6,16 +6,17 @@ from typing import Any, NamedTuple
 import numpy as np
 import shapely
 
-from ..geo.areas import square_metres
+from ..geo.areas import nominal_side
+from ..geo.grid import Box
 from ..geo.legend import Legend
 from ..geo.maps.files import ClassMap
 from ..geo.patch import UNKNOWN
 from ..geo.vectors.features import write_layer
 from ..geo.vectors.styles import Style
 from ..io.tables import write_table
-from ..monitoring.patches import Pieces, joined, place_fields, trace
-from ..monitoring.zones import TILE, class_areas_in
-from ..runtime import progress
+from ..monitoring.patches import find_patches, place_fields
+from ..monitoring.units import Units
+from ..monitoring.zones import class_areas_in
 from ..tasks.limits import MAX_FEATURES
 from .maps import CANNOT_TELL, CHANGED, STATES
 
@@ -30,11 +31,6 @@ class Maps(NamedTuple):
     change: ClassMap
 
 
-class Units(NamedTuple):
-    names: list[str]
-    shapes: np.ndarray  # in the maps' cells
-
-
 class ChangedPatches(NamedTuple):
     """The largest first."""
 
@@ -44,12 +40,15 @@ class ChangedPatches(NamedTuple):
 
 def from_to(areas: np.ndarray, legend: Legend) -> list[Row]:
     """From square metres [state, class before, class after]."""
+    titles = legend.titles
     return [
         {
             "from": legend.names[before],
             "to": legend.names[after],
             "state": STATES.names[state],
             "area_m2": round(float(areas[state, before, after]), 4),
+            "from_title": titles[before],
+            "to_title": titles[after],
         }
         for state, before, after in np.argwhere(areas > 0)
     ]
@@ -65,9 +64,9 @@ def gain_and_loss(areas: np.ndarray, maps: Maps, units: Units | None) -> list[Ro
         )
         names += units.names
         sums += zip(*of_units, strict=True)
-    rows = []
+    rows, titles = [], maps.before.legend.title_by_name
     for unit, (before, after) in zip(names, sums, strict=True):
-        for k, name in enumerate(maps.before.legend.names):
+        for k, (name, title) in enumerate(titles.items()):
             amounts = {
                 "before_m2": before[:, k].sum(),
                 "after_m2": after[:, k].sum(),
@@ -78,7 +77,7 @@ def gain_and_loss(areas: np.ndarray, maps: Maps, units: Units | None) -> list[Ro
                 "possible_loss_m2": before[CANNOT_TELL, k],
             }
             rounded = {key: round(float(amount), 4) for key, amount in amounts.items()}
-            rows.append({"unit": unit, "class": name, **rounded})
+            rows.append({"unit": unit, "class": name, **rounded, "title": title})
     return rows
 
 
@@ -89,28 +88,25 @@ def write_rows(path: Path, rows: list[Row]) -> None:
 def changed_patches(maps: Maps, units: Units | None) -> ChangedPatches:
     """A patch is connected ground that turned into one class. `from` is what most of it was."""
     grid, legend = maps.after.grid, maps.after.legend
-    boxes, found = list(grid.box.tiles(TILE)), []
-    for box in progress.track(boxes, "Tracing the changed patches", len(boxes)):
-        became = np.where(maps.change.read(box) == CHANGED, maps.after.read(box), UNKNOWN)
-        present = np.unique(became[became != UNKNOWN]).tolist()
-        found.append(trace(became, box, present, None, _FEWEST_CELLS))
-    shapes, classes, *_ = joined(Pieces(*map(np.concatenate, zip(*found, strict=True))))
-    cells = shapely.area(shapes)
-    order = np.argsort(-cells, kind="stable")[: np.count_nonzero(cells >= _FEWEST_CELLS)]
-    shapes, classes = shapes[order[:MAX_FEATURES]], classes[order[:MAX_FEATURES]]
+
+    def became(box: Box) -> np.ndarray:
+        return np.where(maps.change.read(box) == CHANGED, maps.after.read(box), UNKNOWN)
+
+    # Half a cell less, as cells in degrees differ in area.
+    smallest = (_FEWEST_CELLS - 0.5) * nominal_side(grid) ** 2
+    found = find_patches(became, grid, range(len(legend)), smallest)
+    shapes, classes = found.shapes[:MAX_FEATURES], found.classes[:MAX_FEATURES]
     was = class_areas_in(shapes, maps.before).sum(axis=1).argmax(axis=1)
     names = np.array(legend.names, object)
     fields = {
         "patch": np.arange(1, len(shapes) + 1),
         "from": names[was],
         "to": names[classes],
-        "area_m2": square_metres(shapes, grid).round(4),
+        "area_m2": found.areas[:MAX_FEATURES].round(4),
     }
     spots = shapely.point_on_surface(shapes)
     if units:
-        fields["unit"] = np.full(len(shapes), None, object)
-        inside, unit = shapely.STRtree(units.shapes).query(spots, "intersects")
-        fields["unit"][inside] = np.array(units.names, object)[unit]
+        fields["unit"] = units.names_at(spots)
     return ChangedPatches(shapes, fields | place_fields(grid.to_world(spots), grid.crs))
 
 

@@ -37,9 +37,9 @@ def headlines(result: Result) -> list[str]:
         f"{result['cannot_tell_share']:.1%} it cannot tell."
     ]
     rows = result["gain_loss"][: len({row["class"] for row in result["gain_loss"]})]  # the site's
-    width = max(len(row["class"]) for row in rows)
+    width = max(len(row["title"]) for row in rows)
     return lines + [
-        f"  {row['class']:<{width}}  gained {area(row['gain_m2'])} m², "
+        f"  {row['title']:<{width}}  gained {area(row['gain_m2'])} m², "
         f"lost {area(row['loss_m2'])} m²"
         for row in rows
     ]

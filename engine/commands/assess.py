@@ -2,41 +2,26 @@
 
 from pathlib import Path
 
-from ..errors import CallunaError
-from ..evaluation.comparison import Comparison, compare_drawn, compare_raster
-from ..evaluation.metrics import describe_headline, summarise, weakest_classes
-from ..evaluation.reference import NOTABLE_SEEN_SHARE
-from ..geo.labels.files import is_raster, read_drawn
+from ..evaluation.metrics import describe_headline, weakest_classes
 from ..geo.legend import Legend
-from ..geo.maps.class_rasters import ClassRaster, small_block_cache
-from ..geo.maps.files import ClassMap
 from ..io.outputs import staging
-from ..monitoring.check_points import assess_points, read_design
-from ..runtime import progress
+from ..monitoring.assessment import assess
 from ..tasks.declare import Result
 from ..tasks.monitoring import Assess
 
 
 def run(job: Assess) -> Result:
-    assess_against = _assess_raster if is_raster(job.reference) else _assess_features
-    result, mapped = assess_against(job)
-    result["notes"] = mapped.notes + result["notes"]
-    if mapped.is_from_calluna and result["seen_in_training"] is None:
-        result["notes"].append(
-            "The map does not say where its model was trained, as after sharing or training on "
-            "chips. Check for yourself that the reference lies elsewhere."
-        )
-    for note in result["notes"]:
-        progress.warn(note)
-    shown = describe_headline(result)
-    lines = [f"{shown}.", weakest_classes(result), result["basis"]]
+    result, legend = assess(job)
+    titles = legend.title_by_name
+    lines = [f"{describe_headline(result)}.", weakest_classes(result, titles), result["basis"]]
     for area in result.get("areas", ()):
         interval = (
             " ({:,.0f} to {:,.0f})".format(*area["interval_m2"]) if area["interval_m2"] else ""
         )
-        lines.append(f"  {area['name']}: {area['estimated_m2']:,.0f} square metres{interval}")
+        title = titles.get(area["name"], area["name"])
+        lines.append(f"  {title}: {area['estimated_m2']:,.0f} square metres{interval}")
     if job.out:
-        _write_report(job.out, job, mapped.legend, result)
+        _write_report(job.out, job, legend, result)
         result["report"] = str(job.out)
         lines.append(f"Report: {job.out}")
     return {**result, "summary": "\n".join(lines)}
@@ -49,92 +34,8 @@ def _write_report(out: Path, job: Assess, legend: Legend, result: Result) -> Non
         write_page(
             stage.draft(out),
             "assessment.html",
+            legend,
             title=f"Accuracy of {job.map.name}",
             reference=job.reference.name,
-            colours=dict(zip(legend.names, legend.colours, strict=True)),
             result=result,
         )
-
-
-def _assess_features(job: Assess) -> tuple[Result, ClassMap]:
-    if job.unlabelled:
-        raise CallunaError(
-            f"{job.reference} is not a raster, so it has no codes to leave out. Drop --unlabelled, "
-            "and filter the layer instead."
-        )
-    drawn = read_drawn(job.reference, job.class_field, job.layer, job.labels_crs)
-    with ClassMap(job.map, job.unclassified) as mapped:
-        if design := read_design(drawn):
-            return assess_points(drawn, design, mapped), mapped
-        comparison = compare_drawn(drawn, mapped)
-    _require_zero_settled(comparison, mapped, job.reference)
-    return _plain_figures(comparison, job), mapped
-
-
-def _assess_raster(job: Assess, *, zero_is_class: bool = True) -> tuple[Result, ClassMap]:
-    with (
-        small_block_cache(),
-        ClassMap(job.map, job.unclassified, zero_is_class=zero_is_class) as mapped,
-        ClassRaster(
-            job.reference,
-            job.unlabelled,
-            zero_is_class=mapped.index_of("0") is not None,
-            flag="--unlabelled",
-        ) as reference,
-    ):
-        comparison = compare_raster(reference, mapped)
-    _require_zero_settled(comparison, mapped, job.reference, reference.zero_is_assumed)
-    if mapped.zero_is_assumed and reference.zero_is_assumed:
-        # Both have 0 on exactly the same ground. No classifier is that good: it is their border.
-        return _assess_raster(job, zero_is_class=False)
-    result = _plain_figures(comparison, job)
-    result["basis"] += " A raster's pixels are not independent, so there are no intervals."
-    return result, mapped
-
-
-def _require_zero_settled(
-    comparison: Comparison, mapped: ClassMap, reference: Path, assumed_in_reference: bool = False
-) -> None:
-    """Refuse where the figures hang on whether 0 is a class, and neither file says so."""
-    zero = mapped.index_of("0")
-    if zero is None or not mapped.zero_is_assumed:
-        return
-    if zero in comparison.tally.classes and not assumed_in_reference:
-        return
-    confusion = comparison.tally.confusion
-    zero_in_only_one = confusion[zero].sum() + confusion[:, zero].sum() > 2 * confusion[zero, zero]
-    if zero_in_only_one:
-        raise CallunaError(
-            f"{mapped.path} has cells of 0, and neither it nor {reference} says whether 0 is a "
-            "class. Give --unclassified 0 to leave them out, or --unclassified none to score them."
-        )
-
-
-def _plain_figures(comparison: Comparison, job: Assess) -> Result:
-    tally, names, seen, notes = comparison
-    figures = summarise(tally, names)
-    if figures is None:
-        raise CallunaError(
-            f"No label of {job.reference} lies on mapped ground in {job.map}. Check that both "
-            "show the same site."
-        )
-    if tally.unmapped:
-        notes = [*notes, f"{tally.unmapped:,} reference pixels are not mapped, and are left out."]
-    return {
-        **figures,
-        "unit": "pixels",
-        "area_adjusted": False,
-        "seen_in_training": seen,
-        "basis": "These are plain figures for the reference pixels. The reference is not a "
-        "probability sample, so they are no estimate for the whole map.",
-        "notes": notes + _seen_note(seen),
-    }
-
-
-def _seen_note(share: float | None) -> list[str]:
-    if not share or share < NOTABLE_SEEN_SHARE:
-        return []
-    return [
-        f"{share:.0%} of the reference is ground that the model was trained on, so these figures "
-        "overstate its accuracy. Use reference data from elsewhere."
-    ]

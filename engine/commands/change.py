@@ -1,17 +1,15 @@
 """The Change task."""
 
-import os
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import shapely
 
 from ..change import accounts, wording
-from ..change.accounts import Maps, Units
+from ..change.accounts import Maps
 from ..change.alignment import Alignment
 from ..change.carrying import carry_labels
 from ..change.finished_maps import open_maps
@@ -32,26 +30,14 @@ from ..io.outputs import staging
 from ..mapping.provenance import provenance
 from ..mapping.region import on_image_pixels
 from ..models.file import save_model
-from ..monitoring.units import read_units
-from ..reports.page import write_page
+from ..monitoring.units import Units, read_units
+from ..reports.page import without_folders, write_page
 from ..runtime import progress
 from ..runtime.distributed import distributed_context
-from ..tasks.change import Change
-from ..tasks.declare import INPUTS, Result
+from ..tasks.change import FILES, Change
+from ..tasks.declare import Result
 
 _PICTURED_PATCHES = 8
-_FILES = {
-    "map": "change.tif",
-    "before": "before.tif",
-    "after": "after.tif",
-    "from_to_table": "from_to.csv",
-    "gain_loss_table": "gain_loss.csv",
-    "patches_layer": "patches.gpkg",
-    "labels_layer": "later_labels.gpkg",
-    "review_layer": "review.gpkg",
-    "model_file": "model.calluna",
-    "report": "report.html",
-}
 
 
 @dataclass(frozen=True)
@@ -78,20 +64,12 @@ def run(job: Change) -> Result:
             )
         with progress.span(0.9, 1), small_block_cache():
             maps = Maps(*(opened.enter_context(ClassMap(folder / f"{n}.tif")) for n in MAPS))
-            result = _account(compared, maps, folder, _without_folders(heard.warnings, job))
+            result = _account(compared, maps, folder, without_folders(heard.warnings, job))
         files = {
-            key: str(job.out / name) for key, name in _FILES.items() if (folder / name).exists()
+            key: str(job.out / name) for key, name in FILES.items() if (folder / name).exists()
         }
     lines = [*wording.headlines(result), *compared.method, f"Report: {files['report']}"]
     return {**files, **result, "summary": "\n".join(lines)}
-
-
-def _without_folders(notes: list[str], job: Change) -> list[str]:
-    """The report is handed on, and a path can name a person."""
-    folders = {folder for _, path in job.paths(INPUTS) for folder in path.parents[:-1]}
-    for folder in sorted(map(str, folders), key=len, reverse=True):
-        notes = [note.replace(folder + os.sep, "") for note in notes]
-    return notes
 
 
 def _compare_flights(job: Change, folder: Path, opened: ExitStack) -> _Compared:
@@ -108,7 +86,7 @@ def _compare_flights(job: Change, folder: Path, opened: ExitStack) -> _Compared:
     model, cell = carried.model, carried.model.predictor.layout.cell
     cells = first.grid.scaled(cell, cell)
     saved, cell_pixels = on_image_pixels(cells, first.native)
-    save_model(model, model_file := folder / _FILES["model_file"])
+    save_model(model, model_file := folder / FILES["model_file"])
     origins = [provenance(stack, model.card, model_file) for stack in (first, flights.later)]
     learnt = MappedFootprint(model.card.training["footprint"], first.grid, cell)
     sheet = Sheet(model.card.legend, cells, saved, _tags(names, cell_pixels, origins), learnt)
@@ -116,9 +94,9 @@ def _compare_flights(job: Change, folder: Path, opened: ExitStack) -> _Compared:
         scores, cell_count = score_pairs(model, flights), cells.height * cells.width
         verdicts = judge(scores, cell_count, model.predictor.config.cell, carried.doubtful, folder)
         areas = write_maps(verdicts, sheet, folder)
-    write_carried(folder / _FILES["labels_layer"], carried, flights)
+    write_carried(folder / FILES["labels_layer"], carried, flights)
     if len(carried.changed):
-        write_review(folder / _FILES["review_layer"], carried, flights)
+        write_review(folder / FILES["review_layer"], carried, flights)
     facts = {
         "alignment": _shift(flights.alignment, first.grid),
         "light_matched": bool(flights.later.light),
@@ -154,18 +132,11 @@ def _told_apart(names: tuple[str, str], job: Change) -> tuple[str, str]:
 
 def _units(job: Change, grid: Grid) -> Units | None:
     """They are read early, so that a wrong file is found before the work."""
-    if job.units is None:
-        return None
-    units = Units(*read_units(job.units, grid, job.name_field, radius=job.radius))
-    if not shapely.intersects(units.shapes, grid.box.polygon).any():
-        raise CallunaError(
-            f"No unit of {job.units} lies on {job.before[0]}. Check the CRS of both."
-        )
-    return units
+    return job.units and read_units(job.units, grid, job.before[0], job.name_field, job.radius)
 
 
 def _on(target: Grid, units: Units | None, source: Grid) -> Units | None:
-    return units and Units(units.names, target.to_pixels(source.to_world(units.shapes), None))
+    return units and replace(units, shapes=target.to_pixels(source.to_world(units.shapes), None))
 
 
 def _tags(
@@ -206,9 +177,9 @@ def _account(compared: _Compared, maps: Maps, folder: Path, notes: list[str]) ->
         "classes": [entry._asdict() for entry in STATES.entries],
         **compared.facts,
     }
-    accounts.write_rows(folder / _FILES["from_to_table"], result["from_to"])
-    accounts.write_rows(folder / _FILES["gain_loss_table"], result["gain_loss"])
-    accounts.write_patches(folder / _FILES["patches_layer"], patches, maps.after)
+    accounts.write_rows(folder / FILES["from_to_table"], result["from_to"])
+    accounts.write_rows(folder / FILES["gain_loss_table"], result["gain_loss"])
+    accounts.write_patches(folder / FILES["patches_layer"], patches, maps.after)
     grid, views = cells, partial(views_of_maps, maps.before, maps.after)
     if compared.flights:
         grid, views = compared.flights.first.grid, partial(views_of_flights, compared.flights)
@@ -219,8 +190,9 @@ def _account(compared: _Compared, maps: Maps, folder: Path, notes: list[str]) ->
         for index, shape in enumerate(grid.to_pixels(cells.to_world(largest), None))
     ]
     write_page(
-        folder / _FILES["report"],
+        folder / FILES["report"],
         "change.html",
+        legend,
         title="Change from {} to {}".format(*compared.names),
         headline_text=wording.headlines(result)[0],
         notes=notes,
@@ -228,7 +200,6 @@ def _account(compared: _Compared, maps: Maps, folder: Path, notes: list[str]) ->
         result=result,
         area=wording.area_format(result),
         states=STATES.entries,
-        colours=dict(zip(legend.names, legend.colours, strict=True)),
         changed=areas[CHANGED].tolist(),
         overview=overview_figure(maps.change, largest),
         pictured=pictured,

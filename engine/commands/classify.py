@@ -130,19 +130,18 @@ def _result(
     cell_area = whole and whole / (grid.height * grid.width)
     classes = [
         {
-            "name": name,
-            "code": code,
-            "colour": colour,
+            "name": entry.name,
+            "title": title,
+            "code": entry.code,
+            "colour": entry.colour,
             "share": count / counts.sum(),
             "area_m2": cell_area and count * cell_area,
         }
-        for name, code, colour, count in zip(
-            legend.names, legend.codes, legend.colours, counts.tolist(), strict=True
-        )
+        for entry, title, count in zip(legend.entries, legend.titles, counts.tolist(), strict=True)
     ]
     share = unfamiliar / counts.sum()
-    width = max(map(len, legend.names))
-    lines = [f"  {entry['name']:<{width}} {entry['share']:6.1%}" for entry in classes]
+    width = max(map(len, legend.titles))
+    lines = [f"  {entry['title']:<{width}} {entry['share']:6.1%}" for entry in classes]
     lines.append(f"{share:.1%} of the mapped area is unlike anything labelled.")
     outputs = {"map" if name == "out" else name: str(path) for name, path in paths.items()}
     lines += [f"{name.capitalize()}: {path}" for name, path in outputs.items()]

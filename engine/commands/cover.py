@@ -1,79 +1,56 @@
 """The Cover task."""
 
-from collections.abc import Sequence
+import csv
+import math
+from collections.abc import Mapping, Sequence
 from functools import partial
 
 import numpy as np
 
-from ..errors import CallunaError
-from ..geo.areas import require_metres, square_metres
-from ..geo.vectors.features import require_replaceable, write_layer
+from ..geo.areas import require_metres
+from ..geo.legend import Legend
+from ..geo.vectors.features import read_features, require_replaceable, write_layer
 from ..geo.vectors.styles import Style
 from ..io.outputs import staging
-from ..io.tables import write_table
-from ..monitoring.units import read_units
-from ..monitoring.zones import Companion, class_areas_in, open_map
-from ..reports.cover_chart import MEANING, cover_chart
+from ..io.tables import inert, write_table
+from ..monitoring.cover import MEANING, UnitCover, measure_cover
+from ..monitoring.units import Units, read_units
+from ..monitoring.zones import open_map
+from ..reports.cover_chart import cover_chart
 from ..reports.page import as_png
 from ..tasks.declare import Result
 from ..tasks.monitoring import Cover
 from ..tasks.names import fold
-
-# Cell fractions are single precision. A smaller share of a unit is rounding, not unobserved ground.
-_ROUNDING_SHARE = 1e-6
 
 
 def run(job: Cover) -> Result:
     guard = partial(require_replaceable, job.out, "cover")
     guard()
     with open_map(job.map, job.unclassified) as mapped:
-        require_metres(mapped.grid, job.map)
-        names, shapes = read_units(
-            job.units, mapped.grid, job.name_field, job.layer, job.labels_crs, job.radius
-        )
-        unfamiliar = Companion(job.unfamiliar, mapped, "unfamiliarity") if job.unfamiliar else None
-        is_unfamiliar = (lambda box: unfamiliar.read(box) > 1) if unfamiliar else None
-        split = class_areas_in(shapes, mapped, is_unfamiliar)
-    legend, grid, areas = mapped.legend, mapped.grid, split.sum(axis=1)
-    if not areas.any() and job.units is None:
-        raise CallunaError(f"{job.map} has no mapped cell. Classify an image with data.")
-    if not areas.any():
-        raise CallunaError(
-            f"No unit of {job.units} lies on mapped ground in {job.map}. Check the CRS of both."
-        )
-    totals = square_metres(shapes, grid)
-    unobserved = totals - areas.sum(axis=1)
-    unobserved[unobserved < _ROUNDING_SHARE * totals] = 0
-    amounts = dict(zip(_column_names(legend.names), areas.T, strict=True)) | {
-        "unobserved": unobserved
-    }
-    if unfamiliar:
-        amounts["unfamiliar"] = split[:, 1].sum(axis=1)
-    dominant = np.array([*legend.names, None], object)[
-        np.where(areas.any(axis=1), areas.argmax(axis=1), -1)
-    ]
-    fields: dict[str, np.ndarray] = {
-        "unit": np.array(names, object),
-        "area_m2": totals.round(4),
-        "dominant": dominant,
-    }
-    for name, amount in amounts.items():
-        fields |= {
-            f"{name}_m2": amount.round(4),
-            f"{name}_percent": (100 * amount / totals).round(4),
-        }
-    fields["meaning"] = np.full(len(names), MEANING, object)
-    rows = list(zip(*(column.tolist() for column in fields.values()), strict=True))
+        grid, legend, units = mapped.grid, mapped.legend, Units.whole(mapped.grid)
+        require_metres(grid, job.map)
+        mapped.require_mapped_cells()
+        if job.units:
+            reading = (job.name_field, job.radius, job.layer, job.labels_crs)
+            units = read_units(job.units, grid, job.map, *reading)
+        cover = measure_cover(mapped, units, job.unfamiliar)
+    fields = _figures(cover, legend)
+    fields |= _renamed_apart(units.fields, [*fields, "meaning"])
+    fields["meaning"] = np.full(len(units.names), MEANING, object)
+    rows = list(zip(*map(_plain, fields.values()), strict=True))
+    _keep_an_extended_table(job, list(fields))
+    style = Style("fill", "dominant", legend.entries)
+    for name, title in zip(_column_names(legend.names), legend.titles, strict=True):
+        style.alias(f"{name}_m2", f"{title}, m²")
+        style.alias(f"{name}_percent", f"{title}, %")
     with staging() as stage:
         draft = stage.draft(job.out, guard)
-        write_layer(draft, "cover", grid.to_world(shapes), fields, grid.crs, "MultiPolygon")
-        Style("fill", "dominant", legend.entries).save(draft, "cover")
+        write_layer(draft, "cover", grid.to_world(units.shapes), fields, grid.crs, "MultiPolygon")
+        style.save(draft, "cover")
         write_table(stage.draft(job.table), list(fields), rows)
-        shares = np.column_stack([areas, unobserved]) / totals[:, None]
-        strange = amounts["unfamiliar"] / totals if unfamiliar else None
-        stage.draft(job.chart).write_bytes(as_png(cover_chart(names, legend, shares, strange)))
+        stage.draft(job.chart).write_bytes(as_png(cover_chart(cover, legend)))
     lines = [
-        f"Cover for {len(names):,} unit(s). {MEANING}",
+        f"Cover for {len(rows):,} unit(s). {MEANING}",
         "A map alone supports no interval. Draw check points and Assess give one for the site.",
     ]
     lines += [f"Layer: {job.out}", f"Table: {job.table}", f"Chart: {job.chart}"]
@@ -87,9 +64,57 @@ def run(job: Cover) -> Result:
     }
 
 
+def _figures(cover: UnitCover, legend: Legend) -> dict[str, np.ndarray]:
+    amounts = dict(zip(_column_names(legend.names), cover.classes.T, strict=True))
+    amounts["unobserved"] = cover.unobserved
+    if cover.unfamiliar is not None:
+        amounts["unfamiliar"] = cover.unfamiliar
+    dominant = np.where(cover.classes.any(axis=1), cover.classes.argmax(axis=1), -1)
+    fields: dict[str, np.ndarray] = {
+        "unit": np.array(cover.names, object),
+        "area_m2": cover.totals.round(4),
+        "dominant": np.array([*legend.names, None], object)[dominant],
+    }
+    for name, amount in amounts.items():
+        fields[f"{name}_m2"] = amount.round(4)
+        fields[f"{name}_percent"] = (100 * amount / cover.totals).round(4)
+    if legend.common or legend.latin:
+        fields["dominant_title"] = np.array([*legend.titles, None], object)[dominant]
+    return fields
+
+
 def _column_names(classes: Sequence[str]) -> list[str]:
     """A class may be called what one of the other columns is."""
     return [
         f"{name} (class)" if fold(name) in ("area", "unobserved", "unfamiliar") else name
         for name in classes
     ]
+
+
+def _renamed_apart(own: Mapping[str, np.ndarray], others: Sequence[str]) -> dict[str, np.ndarray]:
+    """The units' fields, under names that neither the figures nor a GeoPackage need."""
+    taken, fields = {"fid", "geom", *map(fold, others)}, {}
+    for name, column in own.items():
+        while fold(name) in taken:
+            name = f"unit_{name}"
+        taken.add(fold(name))
+        is_plain = column.dtype != object  # else it may hold lists or bytes
+        fields[name] = column if is_plain else np.array(_plain(column), object)
+    return fields
+
+
+def _plain(column: np.ndarray) -> list[object]:
+    """As a spreadsheet and JSON take them: numbers, text and None."""
+    cells = (c if isinstance(c, int | float | None) else str(c) for c in column.tolist())
+    return [None if isinstance(cell, float) and math.isnan(cell) else cell for cell in cells]
+
+
+def _keep_an_extended_table(job: Cover, fields: list[str]) -> None:
+    """A column that neither this result nor the earlier one has is someone's work."""
+    if job.table.is_file():
+        earlier = read_features(job.out, layer="cover").fields if job.out.is_file() else {}
+        with job.table.open(encoding="utf-8-sig", errors="replace", newline="") as table:
+            header = next(csv.reader(table), [])
+        added = set(header) - {inert(name) for name in (*fields, *earlier)}
+        if any(not name.endswith(("_m2", "_percent")) for name in added):
+            job.keep_unless_named("table")

@@ -6,6 +6,7 @@ import numpy as np
 import shapely
 
 from ..annotation.carried_fields import carried_fields
+from ..annotation.crew_answers import as_labels, is_work_list, without_known
 from ..annotation.layer import entries_of, save_labels
 from ..errors import CallunaError, listing
 from ..geo.areas import discs, nominal_metres
@@ -24,6 +25,11 @@ def run(job: ImportLabels) -> Result:
     grid = read_grid(job.image)
     field = job.class_field or CLASS_FIELD
     source = read_features(job.labels, field, job.layer, job.labels_crs)
+    if is_work_list(source):
+        field, source = CLASS_FIELD, without_known(as_labels(source, grid, job.radius), job.out)
+        if not len(source.ids):
+            summary = f"{job.out} has all the answers already."
+            return {"labels": str(job.out), "imported": 0, "summary": summary}
     names = source.names(field).tolist()
     if job.rename:
         names = _renamed(names, job.rename)

@@ -13,7 +13,7 @@ def run(job: Info) -> Result:
     facts = {
         key: value for key, value in card.training.items() if key not in ("footprint", "curves")
     }
-    classes = zip(card.legend.codes, card.legend.names, strict=True)
+    classes = zip(card.legend.codes, card.legend.titles, strict=True)
     lines = [
         f"Network: {facts.get('title', card.network)}, {facts.get('recipe', 'default')} recipe",
         f"Reads:   {describe_imagery(card.sensor)}",

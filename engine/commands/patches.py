@@ -1,103 +1,124 @@
 """The Patches task."""
 
-from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
 import shapely
 
-from ..errors import CallunaError, listing
-from ..geo.areas import require_metres, square_metres
-from ..geo.maps.files import ClassMap
-from ..geo.patch import UNKNOWN
-from ..geo.vectors.features import Features, require_replaceable, write_gpx, write_layer
+from ..geo.areas import require_metres
+from ..geo.heath import Entry
+from ..geo.legend import Legend
+from ..geo.vectors.features import Features, require_replaceable, write_layer
+from ..geo.vectors.gpx import write_gpx
 from ..geo.vectors.styles import Style
 from ..io.outputs import staging
-from ..io.tables import split_names
-from ..monitoring.patches import Pieces, joined, place_fields, trace
-from ..monitoring.zones import TILE, Companion, open_map
-from ..runtime import progress
+from ..monitoring import route
+from ..monitoring.evidence import Evidence, surest
+from ..monitoring.patches import find_patches, place_fields
+from ..monitoring.units import read_units
+from ..monitoring.zones import Companion, open_map
 from ..tasks.declare import Result
 from ..tasks.limits import MAX_FEATURES
 from ..tasks.monitoring import Patches
 
-# Tracing drops patches below this share of the smallest area, and the exact test comes later. The
-# slack, set by judgement, allows for cells whose area varies over the map.
-_TRACED_AREA_SHARE = 0.8
+_ANSWERS = [Entry("yes", common="Found"), Entry("no", common="Not found")]
 
 
 def run(job: Patches) -> Result:
     guard = partial(require_replaceable, job.out, "patches", _holds_field_work)
     guard()
     with open_map(job.map, job.unclassified) as mapped:
-        pixel = require_metres(mapped.grid, job.map)
-        wanted = _wanted(job.classes, mapped)
-        confidence = Companion(job.confidence, mapped, "confidence") if job.confidence else None
-        boxes, found, is_blank = list(mapped.grid.box.tiles(TILE)), [], True
-        fewest_cells = _TRACED_AREA_SHARE * job.min_area / (pixel[0] * pixel[1])
-        for box in progress.track(boxes, "Tracing patches", len(boxes)):
-            cells = mapped.read(box)
-            is_blank &= bool((cells == UNKNOWN).all())
-            found.append(trace(cells, box, wanted, confidence, fewest_cells))
-            if sum(len(pieces.shapes) for pieces in found) > MAX_FEATURES:
-                raise CallunaError(
-                    f"{job.map} has over {MAX_FEATURES:,} such patches. Choose fewer classes, or "
-                    "set a smallest area."
-                )
-    if is_blank:  # "no patches" would read as good news
-        raise CallunaError(f"{job.map} has no mapped cell. Classify an image with data.")
-    shapes, classes, sums, _ = joined(Pieces(*map(np.concatenate, zip(*found, strict=True))))
-    grid, areas = mapped.grid, square_metres(shapes, mapped.grid)
-    largest_first = np.argsort(-areas, kind="stable")
-    order = largest_first[: np.count_nonzero(areas >= job.min_area)]
-    shapes, areas, names = (
-        shapes[order],
-        areas[order],
-        np.array(mapped.legend.names, object)[classes[order]],
-    )
-    spots = grid.to_world(shapely.point_on_surface(shapes))
+        grid, legend, pixel = mapped.grid, mapped.legend, require_metres(mapped.grid, job.map)
+        wanted = mapped.classes_in(job.classes)
+        mapped.require_mapped_cells()  # "no patches" would read as good news
+        units = job.units and read_units(job.units, grid, job.map, job.name_field, job.radius)
+        evidence = Evidence(
+            mapped,
+            wanted,
+            confidence=job.confidence and Companion(job.confidence, mapped, "confidence"),
+            unfamiliar=job.unfamiliar and Companion(job.unfamiliar, mapped, "unfamiliarity"),
+        )
+        too_many = (
+            f"{job.map} has over {MAX_FEATURES:,} such patches. Choose fewer classes, or set a "
+            "smallest area."
+        )
+        found = find_patches(mapped.read, grid, wanted, job.min_area, evidence.measure, too_many)
+    best = surest(found)
+    ranks = -best.evidence if job.confidence else -found.areas
+    order = np.argsort(ranks, kind="stable")[: job.most]
+    shapes, classes, areas = found.shapes[order], found.classes[order], found.areas[order]
+    waypoints, count = shapely.points(best.cells[order] + 0.5), len(order)
+    places = (best.cells[order] + 0.5) * pixel
+    stops, leaders = _stops(places, job.stop_radius)
+    names, spots = np.array([*legend.names, None], object), grid.to_world(waypoints)
+    confidence = best.confidence[order] / shapely.area(shapes)
     fields = {
-        "patch": np.arange(1, len(order) + 1),
-        "class": names,
+        "patch": np.arange(1, count + 1),
+        "class": names[classes],
         "area_m2": areas.round(4),
-        "confidence": (sums[order] / shapely.area(shapes)).round(3)
-        if confidence
-        else np.full(len(order), np.nan),
+        "confidence": confidence.round(3) if job.confidence else np.full(count, np.nan),
         **place_fields(spots, grid.crs),
-        "done": np.zeros(len(order), bool),
+        "done": np.zeros(count, bool),
+        "stop": stops,
+        "unit": units.names_at(waypoints) if units else np.full(count, None, object),
+        "title": np.array(legend.titles, object)[classes],
+        **{name: np.full(count, None, object) for name in ("found", "instead", "notes")},
+        "around": names[best.around[order]],
     }
-    notes = [f"{name}, {area:.2f} m2" for name, area in zip(names, areas, strict=True)]
+    columns = (fields[name] for name in ("stop", "unit", "title", "area_m2"))
+    notes = [
+        f"Stop {stop}, {f'{unit}, ' if unit else ''}{title}, {area:.2f} m2"
+        for stop, unit, title, area in zip(*columns, strict=True)
+    ]
     with staging() as stage:
         draft = stage.draft(job.out, guard)
         write_layer(draft, "patches", grid.to_world(shapes), fields, grid.crs, "Polygon")
-        Style("fill", "class", [mapped.legend.entries[k] for k in wanted]).save(draft, "patches")
-        write_gpx(stage.draft(job.gpx), spots, grid.crs, notes)
-    return {
+        _style(legend, wanted).save(draft, "patches")
+        write_gpx(stage.draft(job.gpx), spots, grid.crs, notes, stops=leaders)
+    result = {
         "layer": str(job.out),
         "gpx": str(job.gpx),
-        "patches": len(order),
+        "patches": count,
+        "left_out": len(found.shapes) - count,
         "area_m2": float(areas.sum()),
+        "stops": len(leaders),
+        "walk_m": route.length_of(places[leaders]),
         "notes": mapped.notes,
-        "summary": (
-            f"{len(order):,} patches, {areas.sum():,.1f} square metres in all.\nLayer: "
-            f"{job.out}\nGPX:   {job.gpx}"
-        ),
     }
+    return {**result, "summary": _summary(job, result)}
+
+
+def _stops(places: np.ndarray, reach: float) -> tuple[np.ndarray, np.ndarray]:
+    """Each place's stop, numbered in walking order, and the best place of each stop in turn."""
+    leaders, stop_of_place = np.unique(route.group(places, reach), return_inverse=True)
+    order = route.walking_order(places[leaders])
+    return np.argsort(order)[stop_of_place] + 1, leaders[order]
+
+
+def _style(legend: Legend, wanted: list[int]) -> Style:
+    style = Style("fill", "class", [legend.entries[k] for k in wanted], outline="solid")
+    style.drop_down("found", _ANSWERS)
+    style.drop_down("instead", legend.entries)
+    style.alias("instead", "If not found, what is there")
+    style.hide("fid", "around")
+    style.label("patch")
+    return style
+
+
+def _summary(job: Patches, result: Result) -> str:
+    first = "likeliest" if job.confidence else "largest"
+    lines = [
+        f"{result['patches']:,} patches, {result['area_m2']:,.1f} square metres in all, the "
+        f"{first} first. {result['stops']:,} stops, on a walk of {result['walk_m']:,.0f} m."
+    ]
+    if result["left_out"]:
+        lines[0] += f" {result['left_out']:,} further patches are left out."
+    if not job.confidence:
+        lines.append("Give the map's confidence to rank them by how likely they are real.")
+    return "\n".join([*lines, f"Layer: {job.out}", f"GPX:   {job.gpx}"])
 
 
 def _holds_field_work(earlier: Features) -> bool:
     done = earlier.find("done")
-    return done is None or bool((done == 1).any())
-
-
-def _wanted(choices: Sequence[str], mapped: ClassMap) -> list[int]:
-    legend, wanted = mapped.legend, set()
-    for choice in choices:
-        for name in [choice] if mapped.index_of(choice) is not None else split_names([choice]):
-            index = mapped.index_of(name)
-            if index is None:
-                raise CallunaError(
-                    f"{mapped.path} has no class '{name}'. Choose from {listing(legend.names, 30)}."
-                )
-            wanted.add(index)
-    return sorted(wanted)
+    answers = (name for name in ("found", "instead", "notes") if name in earlier.fields)
+    return done is None or (done == 1).any() or any(any(earlier.names(n)) for n in answers)

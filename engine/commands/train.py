@@ -70,7 +70,7 @@ def _result(job: Train, card: Card) -> Result:
         "overall_accuracy", (None, None)
     )
     if facts["validation"]:
-        lines.append(weakest_classes(facts["validation"]))
+        lines.append(weakest_classes(facts["validation"], card.legend.title_by_name))
     result["left_out"] = facts.get("left_out", [])
     for entry in result["left_out"]:
         shown = entry["figures"] and describe_headline(entry["figures"], _LEFT_OUT_FIGURES)

@@ -292,8 +292,7 @@ class LayerSource(Source):
 def source_of_present_classes(stack: Stack, labels: Labels, legend: Legend) -> LayerSource:
     """For advice on labels, which a class that has none left should not prevent."""
     present, classes = np.unique(labels.classes, return_inverse=True)
-    columns = (legend.names, legend.codes, legend.colours)
-    legend = Legend(*(tuple(np.array(column, object)[present]) for column in columns))
+    legend = Legend.of([legend.entries[k] for k in present])
     return LayerSource(stack, replace(labels, classes=classes), legend)
 
 

@@ -12,7 +12,7 @@ from affine import Affine
 from rasterio.crs import CRS
 
 from ..errors import CallunaError
-from ..geo.grid import Grid
+from ..geo.grid import Box, Grid
 from ..geo.vectors.features import read_features, write_layer
 
 
@@ -23,6 +23,8 @@ class Look(NamedTuple):
     greenness: float
     height: float  # in metres
 
+
+_PIXEL_METRES, _STAND_PIXELS = 0.02, 330  # of the drone scene
 
 # Crowberry and heather differ little in colour, and willow and grass little in spectrum.
 LOOKS = {
@@ -46,16 +48,33 @@ class Scene:
 def write_rgb_scene(folder: Path, side: int = 1600, seed: int = 0) -> Scene:
     """A drone orthomosaic at 2 cm."""
     rng = np.random.default_rng(seed)
-    classes = _stands(side, 330, rng)
+    classes = _stands(side, _STAND_PIXELS, rng)
+    grid = _grid(side, _PIXEL_METRES)
+    path = _write(folder / "synthetic_ortho.tif", _photo(classes, rng), grid)
+    return Scene(path, *_write_labels(folder, classes, grid, 45, rng))
+
+
+def write_later_flight(folder: Path, side: int = 1600, seed: int = 0) -> tuple[Path, Path]:
+    """The image and the truth of the same heath in duller light, after willow has spread."""
+    rng, seeding = np.random.default_rng(seed), np.random.default_rng(seed + 1)
+    classes = _stands(side, _STAND_PIXELS, rng).astype(np.uint8)
+    for column, row, radius in seeding.integers((0, 0, 25), (side, side, 70), (12, 3)).tolist():
+        cv2.circle(classes, (column, row), radius, list(LOOKS).index("salix"), cv2.FILLED)
+    pixels = _photo(classes, rng) * 0.85 + seeding.normal(0, 2, (3, side, side))
+    grid = _grid(side, _PIXEL_METRES).cropped(Box(0, 0, side, side).moved(4, -6))  # a GPS's error
+    image = _write(folder / "synthetic_later_ortho.tif", pixels.clip(1, 255).astype(np.uint8), grid)
+    return image, _write_truth(folder / "synthetic_later_truth.tif", classes, grid)
+
+
+def _photo(classes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    side = len(classes)
     image = np.zeros((side, side, 3), np.float32)
     for k, look in enumerate(LOOKS.values()):
         mix = (0.5 + 0.25 * _noise(side, look.grain, rng))[classes == k, None]
         image[classes == k] = np.array(look.dark) + mix * np.subtract(look.light, look.dark)
     image *= 1 + 0.05 * cv2.resize(_noise(16, (1.5, 1.5), rng), (side, side))[..., None]
     pixels = (image + rng.normal(0, 3, image.shape)).clip(1, 255).astype(np.uint8)
-    grid = _grid(side, 0.02)
-    path = _write(folder / "synthetic_ortho.tif", pixels.transpose(2, 0, 1), grid)
-    return Scene(path, *_write_labels(folder, classes, grid, 45, rng))
+    return pixels.transpose(2, 0, 1)
 
 
 def write_spectral_scene(folder: Path, side: int = 160, seed: int = 0) -> Scene:
@@ -163,9 +182,13 @@ def _write_labels(
             grid.crs,
             "Polygon",
         )
-    with rasterio.open(_write(paths[2], classes[None].astype(np.uint8) + 1, grid), "r+") as truth:
+    return paths[0], paths[1], _write_truth(paths[2], classes, grid)
+
+
+def _write_truth(path: Path, classes: np.ndarray, grid: Grid) -> Path:
+    with rasterio.open(_write(path, classes[None].astype(np.uint8) + 1, grid), "r+") as truth:
         truth.update_tags(1, **{f"CLASS_{code}": name for code, name in enumerate(LOOKS, 1)})
-    return paths[0], paths[1], paths[2]
+    return path
 
 
 def _require_unedited(path: Path, shapes: np.ndarray, names: np.ndarray) -> None:

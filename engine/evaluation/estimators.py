@@ -1,18 +1,20 @@
-"""Accuracy and area from a stratified random sample.
+"""Accuracy and area from a stratified random sample of plots.
 
-These are Stehman's (2014) estimators, which allow a point's mapped class to differ from its
-stratum, as it can over a plot. Where the two agree they are those of Olofsson et al. (2014).
+These are Stehman's (2014) estimators, which allow a plot's mapped class to differ from its
+stratum. Where a plot is one cell of its stratum they are those of Olofsson et al. (2014). A plot
+with several classes agrees with the map by the smaller of the two shares of each.
 """
 
-import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import ndtr
 
 from .metrics import ratio
 
 Z = 1.96  # standard errors on each side of a 95% interval
+_OBSERVER_ERROR = 0.1  # the most spread in a cover that is put down to the eye, and not the map
 
 
 class Estimate(NamedTuple):
@@ -20,29 +22,35 @@ class Estimate(NamedTuple):
     margin: np.ndarray  # half the 95% interval; NaN where the sample cannot give one
 
 
-def allocate(areas: np.ndarray, precision: float, accuracy: float, fewest: int) -> np.ndarray:
-    """Points for each stratum: Olofsson's equation 13 shared by area, with a floor for each."""
-    total = accuracy * (1 - accuracy) / (precision / Z) ** 2
-    shares = np.ceil(math.ceil(total) * areas / areas.sum()).astype(int)
-    return np.where(areas > 0, np.maximum(shares, fewest), 0)
+class Correction(NamedTuple):
+    """For each class, as a share of the sampled area. The limits may be NaN."""
+
+    value: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
 
 
 @dataclass(frozen=True)
 class StratifiedSample:
-    strata: np.ndarray  # [points]: indexes into `weights`; each stratum has a point
+    """A plot's shares sum to 1. Those of a plot off the map are all 0, in both arrays."""
+
+    strata: np.ndarray  # [plots]: indexes into `weights`; each stratum has a plot
     weights: np.ndarray  # [strata]: shares of the area
-    mapped: np.ndarray  # [points]
-    true: np.ndarray  # [points]
-    class_count: int
+    mapped: np.ndarray  # [plots, classes]
+    true: np.ndarray  # [plots, classes]
+
+    @property
+    def plot_weights(self) -> np.ndarray:
+        """[plots, 1]: the share of the area that each stands for."""
+        return np.asarray((self.weights / np.bincount(self.strata))[self.strata, None])
 
     def mean(self, values: np.ndarray) -> Estimate:
-        """Of values [points, n] over the whole area."""
+        """Of values [plots, n] over the whole area."""
         members = np.eye(len(self.weights))[self.strata]
         sizes = members.sum(axis=0)[:, None]
         means = members.T @ values / sizes
         squares = members.T @ (values - means[self.strata]) ** 2
-        # Adding 0 * means gives the divisor the shape of the squares.
-        variances = ratio(squares, (sizes - 1) * sizes + 0 * means)
+        variances = ratio(squares, (sizes - 1) * sizes)
         return Estimate(self.weights @ means, Z * np.sqrt(self.weights**2 @ variances))
 
     def quotient(self, top: np.ndarray, bottom: np.ndarray) -> Estimate:
@@ -50,28 +58,69 @@ class StratifiedSample:
         value = ratio(self.mean(top).value, below)
         return Estimate(value, ratio(self.mean(top - np.nan_to_num(value) * bottom).margin, below))
 
-    def _is(self, classes: np.ndarray) -> np.ndarray:
-        return np.eye(self.class_count)[classes]
-
     @property
-    def shares(self) -> Estimate:
-        """Each class's true share of the area."""
-        return self.mean(self._is(self.true))
+    def agreed(self) -> np.ndarray:
+        return np.minimum(self.true, self.mapped)
 
     @property
     def overall(self) -> Estimate:
-        return self.mean((self.true == self.mapped)[:, None].astype(float))
+        return self.quotient(*(one.sum(axis=1, keepdims=True) for one in (self.agreed, self.true)))
 
     @property
     def users(self) -> Estimate:
-        return self.quotient(self._is(self.true) * self._is(self.mapped), self._is(self.mapped))
+        return self.quotient(self.agreed, self.mapped)
 
     @property
     def producers(self) -> Estimate:
-        return self.quotient(self._is(self.true) * self._is(self.mapped), self._is(self.true))
+        return self.quotient(self.agreed, self.true)
 
     def confusion(self, *, by_area: bool) -> np.ndarray:
-        """[true, mapped], in points or in shares of the area."""
-        weights = (self.weights / np.bincount(self.strata))[self.strata, None] if by_area else 1
-        matrix = self._is(self.true).T @ (self._is(self.mapped) * weights)
-        return matrix if by_area else matrix.astype(int)
+        """[true, mapped], in plots or in shares of the area.
+
+        What a plot does not agree on is shared out in proportion.
+        """
+        weights = self.plot_weights if by_area else np.ones((len(self.strata), 1))
+        missed, excess = self.true - self.agreed, self.mapped - self.agreed
+        excess = np.nan_to_num(ratio(excess, excess.sum(axis=1, keepdims=True)))
+        return np.diag((weights * self.agreed).sum(axis=0)) + (weights * missed).T @ excess
+
+    def correction(self, baseline: np.ndarray | float = 0) -> Correction:
+        """The difference estimator: the mean of field minus map, plus that of `baseline`.
+
+        A rare class may hide where no plot fell. So each limit allows for one more plot, which
+        differs from the map as far that way as any cover in the sample would.
+        """
+        value, margin = self.mean(self.true - self.mapped + baseline)
+        is_on_map = self.mapped.any(axis=1)
+        mapped, weights = self.mapped[is_on_map], self.plot_weights[is_on_map]
+        seen = np.concatenate([mapped, self.true[is_on_map]])
+        unseen_gain = (weights * (seen.max(axis=0) - mapped)).max(axis=0)
+        unseen_loss = (weights * (mapped - seen.min(axis=0))).max(axis=0)
+        return Correction(
+            value,
+            low=value - np.hypot(margin, Z * unseen_loss),
+            high=value + np.hypot(margin, Z * unseen_gain),
+        )
+
+    def observer_bias(self, by_eye: np.ndarray) -> np.ndarray:
+        """How far the covers of these plots may have pushed each class's share, with its sign.
+
+        No cover is judged under 0 or over 100%, so errors that would cancel inflate sparse
+        classes. This is the mean of a normal error that is cut off at both ends.
+        """
+        weights, errors = self.plot_weights[by_eye], (self.true - self.mapped)[by_eye]
+        if not errors.any():
+            return np.zeros(self.true.shape[1])
+        errors = errors - np.average(errors, axis=0, weights=weights[:, 0])
+        variances = np.average(errors**2, axis=0, weights=weights[:, 0])
+        spread = np.clip(np.sqrt(variances.max()), np.finfo(float).eps, _OBSERVER_ERROR)
+
+        def mean_overshoot(room: np.ndarray) -> np.ndarray:
+            density = np.exp(-0.5 * (room / spread) ** 2) / np.sqrt(2 * np.pi)
+            return np.asarray(spread * density - room * ndtr(-room / spread))
+
+        true = self.true[by_eye]
+        is_present = (true > 0) | (self.mapped[by_eye] > 0)
+        judged = true + is_present * (mean_overshoot(true) - mean_overshoot(1 - true))
+        judged /= judged.sum(axis=1, keepdims=True)
+        return np.asarray((weights * (judged - true)).sum(axis=0))

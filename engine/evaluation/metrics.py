@@ -1,6 +1,6 @@
 """Accuracy figures from a confusion matrix [true class, mapped class]."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -142,12 +142,12 @@ def calibration_error(confidence: np.ndarray, right: np.ndarray, bins: int = 15)
     return float(np.abs(np.bincount(which, confidence - right)).sum() / len(confidence))
 
 
-def weakest_classes(summary: dict[str, Any]) -> str:
+def weakest_classes(summary: dict[str, Any], titles: Mapping[str, str]) -> str:
     """A plain sentence or two on where the map is least reliable."""
     classes, confusion = summary["classes"], np.array(summary["confusion"])
     confusion = confusion * weights_for(confusion.sum(axis=1), summary.get("class_shares"))[:, None]
     scored = sorted((c["f1"], k) for k, c in enumerate(classes) if c["f1"] is not None)
-    clauses = []
+    names, clauses = [titles.get(entry["name"], entry["name"]) for entry in classes], []
     most_named = 2 if len(scored) > 2 else 1  # of two classes, both cannot be the weakest
     for f1, k in scored[:most_named]:
         if f1 >= _STRONG_F1:
@@ -155,13 +155,13 @@ def weakest_classes(summary: dict[str, Any]) -> str:
         missed, intruding = confusion[k].copy(), confusion[:, k].copy()
         missed[k] = intruding[k] = 0
         if missed.sum() >= intruding.sum():
-            cause = f"most often mistaken for {classes[missed.argmax()]['name']}"
+            cause = f"most often mistaken for {names[missed.argmax()]}"
         else:
-            cause = f"most often mapped where there is {classes[intruding.argmax()]['name']}"
-        clauses.append(f"{classes[k]['name']} (F1 {f1:.0%}), {cause}")
+            cause = f"most often mapped where there is {names[intruding.argmax()]}"
+        clauses.append(f"{names[k]} (F1 {f1:.0%}), {cause}")
     if not clauses:
         f1, k = scored[0]
         kind = "class" if len(scored) == len(classes) else "scored class"
-        return f"No {kind} is weak: the lowest F1 is {f1:.0%}, for {classes[k]['name']}."
+        return f"No {kind} is weak: the lowest F1 is {f1:.0%}, for {names[k]}."
     subject = "classes are" if len(clauses) > 1 else "class is"
     return f"The weakest {subject} {', and '.join(clauses)}."

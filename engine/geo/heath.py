@@ -1,5 +1,8 @@
 """The starting legend: the ten classes mapped at Vust Heath, Denmark."""
 
+from __future__ import annotations
+
+from collections.abc import Sequence
 from typing import NamedTuple
 
 
@@ -9,6 +12,22 @@ class Entry(NamedTuple):
     common: str = ""
     colour: str = ""
     code: int = -1  # what maps store for it; negative where none is fixed
+
+    @property
+    def title(self) -> str:
+        """What a reader is shown: 'Marram grass (Ammophila arenaria)', and not 'amm'."""
+        if self.common and self.latin and self.common != self.latin:
+            return f"{self.common} ({self.latin})"
+        return self.common or self.latin or self.name
+
+
+def titles_of(entries: Sequence[Entry]) -> list[str]:
+    """Classes that would share a title are told apart by their names."""
+    titles = [entry.title for entry in entries]
+    return [
+        f"{title} [{entry.name}]" if titles.count(title) > 1 and title != entry.name else title
+        for entry, title in zip(entries, titles)
+    ]
 
 
 HEATH = (

@@ -13,7 +13,7 @@ from ..tasks.limits import MAX_CLASS_CODE, MAX_CLASSES
 from ..tasks.names import class_key, fold
 from .codes import with_codes
 from .colours import default_colour
-from .heath import Entry
+from .heath import Entry, titles_of
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,19 @@ class Legend:
     names: tuple[str, ...]
     codes: tuple[int, ...]
     colours: tuple[str, ...]
+    latin: tuple[str, ...] = ()  # these two are empty where no class has such a name
+    common: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, entries: Sequence[Entry]) -> Legend:
+        latin, common = tuple(e.latin for e in entries), tuple(e.common for e in entries)
+        return cls(
+            names=tuple(entry.name for entry in entries),
+            codes=tuple(entry.code for entry in entries),
+            colours=tuple(entry.colour for entry in entries),
+            latin=latin if any(latin) else (),
+            common=common if any(common) else (),
+        )
 
     def __len__(self) -> int:
         return len(self.names)
@@ -39,10 +52,23 @@ class Legend:
 
     @property
     def entries(self) -> list[Entry]:
-        return [
-            Entry(name, colour=colour, code=code)
-            for name, colour, code in zip(self.names, self.colours, self.codes, strict=True)
-        ]
+        none = ("",) * len(self)
+        columns = (self.names, self.latin or none, self.common or none, self.colours, self.codes)
+        return [Entry(*row) for row in zip(*columns, strict=True)]
+
+    @property
+    def titles(self) -> list[str]:
+        return titles_of(self.entries)
+
+    @property
+    def title_by_name(self) -> dict[str, str]:
+        return dict(zip(self.names, self.titles, strict=True))
+
+    def named_as(self, known: Sequence[Entry]) -> Legend:
+        """With the common and Latin names that `known` has for its classes."""
+        by_name = {class_key(e.name): e for e in reversed(known) if e.latin or e.common}
+        pairs = ((own, by_name.get(fold(own.name), own)) for own in self.entries)
+        return Legend.of([own._replace(latin=e.latin, common=e.common) for own, e in pairs])
 
     def stored(self, classes: np.ndarray) -> np.ndarray:
         """Class indexes as a map's values. UNKNOWN, which is -1, picks the nodata value."""
@@ -57,10 +83,18 @@ class Legend:
         return np.array([*(known.get(fold(name), -1) for name in self.names), -1])
 
     def index_of(self, name: str) -> int | None:
-        """Find a class by its name in any case or spacing, or else by its code."""
-        for key in ([fold(known) for known in self.names], list(map(str, self.codes))):
-            if fold(name) in key:
-                return key.index(fold(name))
+        """Find a class by its name in any case or spacing, or else by its code or another name.
+
+        A common or Latin name that several classes have finds none.
+        """
+        wanted = fold(name)
+        for known in ([fold(own) for own in self.names], list(map(str, self.codes))):
+            if wanted in known:
+                return known.index(wanted)
+        for others in (self.titles, self.common, self.latin):
+            found = [index for index, text in enumerate(others) if text and fold(text) == wanted]
+            if len(found) == 1:
+                return found[0]
         return None
 
 
@@ -102,7 +136,7 @@ def make_legend(names: Sequence[str], source: Path, known: Sequence[Entry] = ())
         tuple(
             chosen.get(fold(name)) or default_colour(name, at) for at, name in enumerate(distinct)
         ),
-    )
+    ).named_as(known)
 
 
 def are_numbers(names: Iterable[str]) -> bool:

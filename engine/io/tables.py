@@ -178,12 +178,13 @@ def _below_header(rows: Iterable[Row], known: Sequence[str]) -> list[Row]:
     return filled[max(headers, key=likeness) :] if headers else []
 
 
+def inert(cell: object) -> object:
+    """Keep text from being read as a formula."""
+    return f"'{cell}" if isinstance(cell, str) and cell[:1] in tuple("=+-@\t\r") else cell
+
+
 def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Write UTF-8 with the mark that Excel needs, and keep text from being read as a formula."""
-
-    def inert(cell: object) -> object:
-        return f"'{cell}" if isinstance(cell, str) and cell[:1] in tuple("=+-@\t\r") else cell
-
+    """Write UTF-8 with the mark that Excel needs."""
     with path.open("w", newline="", encoding="utf-8-sig") as file:
         writer = csv.writer(file)
         writer.writerow(map(inert, header))

@@ -8,11 +8,14 @@ from ..geo.imagery.stack import Stack
 from ..models.card import Card
 
 
+def checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
 def provenance(
     stack: Stack, card: Card, model_file: Path, flight_date: str | None = None
 ) -> dict[str, str]:
-    with model_file.open("rb") as file:
-        digest = hashlib.file_digest(file, "sha256").hexdigest()
     tags = {
         "CALLUNA_IMAGE": stack.image and stack.image.file_name,
         "CALLUNA_LIDAR": ", ".join(layer.raster.file_name for layer in stack.lidar),
@@ -21,6 +24,6 @@ def provenance(
         "CALLUNA_MAPPED_ON": date.today().isoformat(),
         "CALLUNA_MODEL": card.network,
         "CALLUNA_MODEL_FILE": model_file.name,
-        "CALLUNA_MODEL_SHA256": digest,
+        "CALLUNA_MODEL_SHA256": checksum(model_file),
     }
     return {name: value for name, value in tags.items() if value}

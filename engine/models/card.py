@@ -87,7 +87,8 @@ def _is_plausible(card: Card) -> bool:
     return (
         isinstance(card.network, str)
         and 2 <= len(legend) == len(set(legend.codes)) == len(legend.colours) <= MAX_CLASSES
-        and all(isinstance(name, str) for name in legend.names)
+        and {len(legend.latin), len(legend.common)} <= {0, len(legend)}
+        and all(isinstance(name, str) for name in (*legend.names, *legend.latin, *legend.common))
         and all(isinstance(code, int) and 0 <= code <= MAX_CLASS_CODE for code in legend.codes)
         and all(re.fullmatch("#[0-9a-f]{6}", colour) for colour in legend.colours)
         and 0 <= sensor.bands <= MAX_BANDS

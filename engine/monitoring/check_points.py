@@ -5,166 +5,187 @@ import shapely
 
 from ..errors import CallunaError, listing
 from ..evaluation.estimators import Estimate, StratifiedSample
-from ..evaluation.metrics import figures, or_none
+from ..evaluation.metrics import figures, or_none, ratio
 from ..evaluation.reference import NOTABLE_SEEN_SHARE, match_classes, share_seen_in_training
 from ..geo.areas import discs, require_metres
-from ..geo.labels.files import Drawn
 from ..geo.labels.shapes import Labels
-from ..geo.legend import make_legend
 from ..geo.maps.files import ClassMap
-from ..io.tables import find_name, parse_number
 from ..tasks.declare import Result
-from ..tasks.names import class_name
+from ..tasks.names import fold
+from .returned_points import Returned
 from .zones import class_areas_by_tile, class_areas_in
 
-# What the estimates need of the fields that Sample wrote. A Shapefile cuts longer names short.
-_STRATUM, _AMOUNTS = "stratum", ("stratum_m2", "sampled_m2", "radius_m")
 # These are set by judgement.
 _POINT_RADII_PER_CELL = 5000  # a point without a radius gets a plot this much smaller than a cell
-_AREA_TOLERANCE = 1e-6  # the strata must add up to the sampled area, but for rounding
+_SAME_AREA = 1.005  # a map that is larger than the sampled ground by no more is of that ground
 _LEAST_MARGIN = 1e-12  # a smaller margin is zero, but for rounding
+_UNCHECKED_SHARE = 0.5  # of a class's area: if more is taken on trust, it gets no interval
+_LEFT_OUT = {
+    "not_visited": "points have no answer yet, and are left out. That biases the estimates if "
+    "they were skipped for a reason.",
+    "deleted": "points that were drawn are no longer in the file. That biases the estimates if "
+    "they were removed for a reason.",
+    "repeated": "rows repeat a point, which counts once.",
+    "unmapped": "points lie on unmapped ground, and are left out.",
+    "not_in_design": "points were added by hand, so they are not random, and are left out.",
+}
 
 
-def read_design(drawn: Drawn) -> dict[str, np.ndarray] | None:
-    """None where the reference is not a sample. A table or a KML file holds numbers as text."""
-    spelled = {name: find_name([name], list(drawn.fields)) for name in (_STRATUM, *_AMOUNTS)}
-    if not (spelled["stratum_m2"] or (spelled[_STRATUM] and spelled["sampled_m2"])):
-        return None
-    design = {}
-    for name, field in spelled.items():
-        if field is None:
-            raise CallunaError(
-                f"{drawn.path} holds check points, but has lost their field '{name}'. Export them "
-                "again with every field."
-            )
-        texts = [class_name(value) for value in drawn.fields[field].tolist()]
-        numbers = [] if name == _STRATUM else list(map(parse_number, texts))
-        if None in numbers:
-            raise CallunaError(
-                f"{drawn.path} has '{texts[numbers.index(None)]}' in the field '{name}', which is "
-                "not a plain number. Write it without thousands separators or units."
-            )
-        design[name] = np.array(numbers or texts)
-    return design
-
-
-def assess_points(drawn: Drawn, design: dict[str, np.ndarray], mapped: ClassMap) -> Result:
-    designed = np.isfinite(design["stratum_m2"])
-    used = np.flatnonzero(designed & drawn.usable)
-    if not len(used):
-        raise CallunaError(
-            f"No check point of {drawn.path} has a class yet. Record them in the field first."
-        )
-    radii = design["radius_m"][used]
+def assess_points(returned: Returned, mapped: ClassMap) -> Result:
     pixel = require_metres(mapped.grid, mapped.path)
-    points = mapped.grid.to_pixels(shapely.centroid(drawn.shapes[used]), drawn.crs)
-    plots = discs(points, np.maximum(radii, min(pixel) / _POINT_RADII_PER_CELL), pixel)
-    seen = class_areas_in(plots, mapped).sum(axis=1) if radii.any() else _under(points, mapped)
-    on_map = seen.any(axis=1)
-    counts = {
-        "not_visited": int((designed & ~drawn.usable).sum()),
-        "unmapped": int((~on_map).sum()),
-        "not_in_design": int((~designed & drawn.usable).sum()),
-    }
-    used, plots, seen = used[on_map], plots[on_map], seen[on_map]
-    stratum_names, first, strata = np.unique(
-        design["stratum"][used], return_index=True, return_inverse=True
-    )
-    areas, whole = design["stratum_m2"][used][first], float(np.nanmax(design["sampled_m2"]))
-    if not len(used) or abs(areas.sum() / whole - 1) > _AREA_TOLERANCE:
-        missing = sorted(set(design["stratum"][designed]) - set(stratum_names))
+    points = mapped.grid.to_pixels(returned.points, returned.crs)
+    plots = discs(points, np.maximum(returned.radii, min(pixel) / _POINT_RADII_PER_CELL), pixel)
+    on_map = mapped_cover(points, returned.radii, mapped)
+    if not on_map.any():
         raise CallunaError(
-            f"{drawn.path} has no visited point on {mapped.path} for part of the area that was "
-            f"sampled (strata: {listing(missing) if missing else 'removed or mixed'}), so nothing "
-            "can be estimated for the whole. Visit at least two points of each stratum, from one "
-            "sample."
+            f"No visited point of {returned.path} lies on mapped ground in {mapped.path}. Check "
+            "that both show the same site."
         )
-    legend = make_legend(drawn.names[used].tolist(), drawn.path)
-    names, to_map, notes = match_classes(legend.names, mapped, drawn.path)
-    true = to_map[np.array([legend.index_of(name) for name in drawn.names[used]])]
-    sample = StratifiedSample(strata, areas / whole, seen.argmax(axis=1), true, len(names))
-    trained_on = share_seen_in_training(Labels.of(plots), mapped, mapped.grid)
-    basis = (
-        f"These are area-adjusted estimates for the whole map, from {len(used):,} stratified "
-        "random check points."
-    )
-    if radii.any():
-        basis += (
-            f" Each is compared with the class that dominates the map within {radii.max():g} m, "
-            "so the areas are those of stands that dominate such a plot: smaller patches are "
-            "under-counted."
-        )
-    return {
-        **_estimates(sample, names, whole, mapped),
-        **counts,
-        "unit": "points",
-        "area_adjusted": True,
-        "seen_in_training": trained_on,
-        "basis": basis,
-        "notes": notes
-        + _notes(counts, trained_on, stratum_names[np.bincount(strata) < 2].tolist()),
-    }
-
-
-def _under(points: np.ndarray, mapped: ClassMap) -> np.ndarray:
-    x, y = np.floor(shapely.get_coordinates(points)).T
-    return class_areas_in(shapely.box(x, y, x + 1, y + 1), mapped).sum(axis=1)
-
-
-def _estimates(
-    sample: StratifiedSample, names: list[str], whole: float, mapped: ClassMap
-) -> Result:
-    result = figures(sample.confusion(by_area=True), names)
-    points = sample.confusion(by_area=False)
-    users, producers, shares = sample.users, sample.producers, sample.shares
-    for k, entry in enumerate(result["classes"]):
-        entry |= {
-            "support": int(points[k].sum()),
-            "precision_interval": _interval(users, k),
-            "recall_interval": _interval(producers, k),
-        }
-    on_map = np.pad(
-        class_areas_by_tile(mapped)[1].sum(axis=0), (0, len(names) - len(mapped.legend))
-    )
-    overall = _interval(sample.overall, 0)
-    return result | {
-        "confusion": points.tolist(),
-        "intervals": overall and {"overall_accuracy": overall},
-        "areas": [
-            {
-                "name": name,
-                "mapped_m2": float(on_map[k]),
-                "estimated_m2": float(shares.value[k] * whole),
-                "interval_m2": _interval(shares, k, whole),
-            }
-            for k, name in enumerate(names)
-        ],
-    }
-
-
-def _interval(estimate: Estimate, index: int, scale: float = 1) -> list[float] | None:
-    """None also where the sample shows no variation: a width of zero would claim certainty."""
-    value, margin = estimate.value[index], or_none(estimate.margin[index])
-    if margin is None or margin < _LEAST_MARGIN:
-        return None
-    return (np.clip([value - margin, value + margin], 0, 1) * scale).tolist()
-
-
-def _notes(counts: dict[str, int], trained_on: float | None, thin: list[str]) -> list[str]:
-    texts = {
-        "not_visited": (
-            "points have no class yet, and are left out. That biases the estimates if they were "
-            "skipped for a reason."
-        ),
-        "unmapped": "points lie on unmapped ground, and are left out.",
-        "not_in_design": "points were added by hand, so they are not random, and are left out.",
-    }
-    notes = [f"{counts[key]:,} {text}" for key, text in texts.items() if counts[key]]
-    if thin:
+    is_on_map = on_map.any(axis=1)
+    trained_on = share_seen_in_training(Labels.of(plots[is_on_map]), mapped, mapped.grid)
+    result = estimate(returned, on_map, class_areas_by_tile(mapped)[1].sum(axis=0), mapped)
+    counts = {**returned.counts, "unmapped": int((~is_on_map).sum())}
+    notes = [f"{counts[key]:,} {text}" for key, text in _LEFT_OUT.items() if counts[key]]
+    if thin := np.array(returned.stratum_names)[np.bincount(returned.strata) < 2].tolist():
         notes.append(f"Only one point of {listing(thin)} was visited, which supports no interval.")
     if trained_on and trained_on >= NOTABLE_SEEN_SHARE:
         notes.append(
             f"{trained_on:.0%} of the plots' ground is ground that the model was trained on. If "
             "the check points themselves were used as labels, these figures overstate the accuracy."
         )
-    return notes
+    return {**result, **counts, "seen_in_training": trained_on, "notes": result["notes"] + notes}
+
+
+def mapped_cover(points: np.ndarray, radii: np.ndarray, mapped: ClassMap) -> np.ndarray:
+    """[plots, classes]: shares of each plot's mapped part. All are 0 if its centre is unmapped."""
+    x, y = np.floor(np.nan_to_num(shapely.get_coordinates(points), posinf=-1, neginf=-1)).T
+    areas = class_areas_in(shapely.box(x, y, x + 1, y + 1), mapped).sum(axis=1)
+    wide = (radii > 0) & areas.any(axis=1)
+    if wide.any():
+        plots = discs(points[wide], radii[wide], require_metres(mapped.grid, mapped.path))
+        areas[wide] = class_areas_in(plots, mapped).sum(axis=1)
+    return np.nan_to_num(ratio(areas, areas.sum(axis=1, keepdims=True)))
+
+
+def estimate(
+    returned: Returned, on_map: np.ndarray, mapped_areas: np.ndarray, mapped: ClassMap
+) -> Result:
+    """Like is compared with like: covers with the map's, a dominant class with the map's."""
+    names, true, by_eye, notes = _field_cover(returned, mapped)
+    extra = len(names) - len(mapped.legend)
+    on_map, mapped_areas = np.pad(on_map, ((0, 0), (0, extra))), np.pad(mapped_areas, (0, extra))
+    is_on_map, whole = on_map.any(axis=1), returned.stratum_areas.sum()
+    # The observer's class wins a tie, as either answer would be right.
+    dominant = np.eye(len(names))[(on_map + _LEAST_MARGIN * true).argmax(axis=1)]
+    sample = StratifiedSample(
+        strata=returned.strata,
+        weights=returned.stratum_areas / whole,
+        mapped=np.where(by_eye[:, None], on_map, dominant) * is_on_map[:, None],
+        true=true * is_on_map[:, None],
+    )
+    reached = sample.mean(is_on_map[:, None].astype(float))
+    most_reached = whole * (reached.value + np.nan_to_num(reached.margin)).item()
+    is_all_sampled = mapped_areas.sum() <= most_reached * _SAME_AREA
+    if not is_all_sampled:
+        notes.append(
+            f"The points were drawn on {whole:,.0f} m², and the map has {mapped_areas.sum():,.0f}. "
+            "The estimates are for the sampled ground alone."
+        )
+    # Without the map's area of the sampled ground, that too must come from the plots.
+    correction = sample.correction(0 if is_all_sampled else on_map)
+    start = mapped_areas / whole if is_all_sampled else 0
+    bias = sample.observer_bias(by_eye & is_on_map)
+    # What the map says of a plot beyond its dominant class was not checked, and may be all wrong.
+    unchecked = np.abs(sample.mean(on_map - sample.mapped).value)
+    lows = start + correction.low - bias.clip(min=0) - unchecked
+    highs = start + correction.high - bias.clip(max=0) + unchecked
+    shares = (start + correction.value).clip(0, 1)
+    if doubtful := np.flatnonzero(unchecked > _UNCHECKED_SHARE * shares + _LEAST_MARGIN).tolist():
+        lows[doubtful] = np.nan
+        titles = (mapped.legend.title_by_name.get(names[k], names[k]) for k in doubtful)
+        notes.append(
+            f"A dominant class says little of {listing(titles)}, which seldom fills a plot, so "
+            "that area is mostly the map's own and has no interval. Record percent cover to "
+            "check it."
+        )
+    limits = np.column_stack([lows, highs]).clip(0, 1) * whole
+    areas = [
+        {
+            "name": name,
+            "mapped_m2": float(mapped_areas[k]),
+            "estimated_m2": float(shares[k] * whole),
+            "interval_m2": limits[k].tolist() if highs[k] - lows[k] > _LEAST_MARGIN else None,
+        }
+        for k, name in enumerate(names)
+    ]
+    return {
+        **_accuracy(sample, names),
+        "areas": areas,
+        "unit": "points",
+        "area_adjusted": True,
+        "plots": int(is_on_map.sum()),
+        "plots_with_cover": int((by_eye & is_on_map).sum()),
+        "basis": _basis(returned.radii[is_on_map], by_eye[is_on_map]),
+        "notes": notes,
+    }
+
+
+def _field_cover(
+    returned: Returned, mapped: ClassMap
+) -> tuple[list[str], np.ndarray, np.ndarray, list[str]]:
+    """All class names, shares [plots, classes], which plots have covers, and any notes."""
+    by_eye = sum(returned.covers.values(), np.zeros(len(returned.points))) > 0
+    spellings = {fold(name): name for name in (*returned.dominant[~by_eye], *returned.covers)}
+    names, indexes, notes = match_classes(list(spellings.values()), mapped, returned.path)
+    index_of = dict(zip(spellings, indexes, strict=True))
+    true = np.zeros((len(by_eye), len(names)))
+    for name, shares in returned.covers.items():
+        true[:, index_of[fold(name)]] += shares
+    for plot in np.flatnonzero(~by_eye):
+        true[plot, index_of[fold(returned.dominant[plot])]] = 1
+    return names, true, by_eye, notes
+
+
+def _accuracy(sample: StratifiedSample, names: list[str]) -> Result:
+    result = figures(sample.confusion(by_area=True), names)
+    users, producers = sample.users, sample.producers
+    for k, entry in enumerate(result["classes"]):
+        entry |= {
+            "support": int(np.count_nonzero(sample.true[:, k])),
+            "precision_interval": _interval(users, k),
+            "recall_interval": _interval(producers, k),
+        }
+    plots, overall = sample.confusion(by_area=False).round(2), _interval(sample.overall, 0)
+    return result | {
+        "confusion": (plots if (plots % 1).any() else plots.astype(int)).tolist(),
+        "intervals": overall and {"overall_accuracy": overall},
+    }
+
+
+def _interval(estimate: Estimate, index: int) -> list[float] | None:
+    """None also where the sample shows no variation: a width of zero would claim certainty."""
+    value, margin = estimate.value[index], or_none(estimate.margin[index])
+    if margin is None or margin < _LEAST_MARGIN:
+        return None
+    return np.clip([value - margin, value + margin], 0, 1).tolist()
+
+
+def _basis(radii: np.ndarray, by_eye: np.ndarray) -> str:
+    kind = f"plots of {radii.max():g} m radius" if radii.any() else "check points"
+    sentences = [
+        f"These are estimates for the whole map, from {len(radii):,} stratified random {kind}. "
+        "Each area is the map's own, corrected by the mean difference between what was found and "
+        "the map."
+    ]
+    if by_eye.any():
+        sentences.append(
+            f"Percent cover was recorded in {'all' if by_eye.all() else by_eye.sum()} of them. "
+            "There, accuracy is the cover on which field and map agree: it does not test where "
+            "in the plot a class lies, and errors of the GPS and the eye lower it."
+        )
+    if radii[~by_eye].any():
+        sentences.append(
+            f"In {'the others' if by_eye.any() else 'each'}, the class that dominates on the "
+            "ground is compared with the one that dominates the map."
+        )
+    return " ".join(sentences)

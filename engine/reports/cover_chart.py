@@ -5,16 +5,15 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from ..geo.legend import Legend
+from ..monitoring.cover import MEANING, UnitCover
 from .page import new_figure
 
-MEANING = "Area by the dominant class seen from above; this is not pin-point cover."
 _MOST_CHARTED = 60
 
 
-def cover_chart(
-    names: list[str], legend: Legend, shares: np.ndarray, unfamiliar: np.ndarray | None
-) -> Figure:
-    shown = min(len(names), _MOST_CHARTED)
+def cover_chart(cover: UnitCover, legend: Legend) -> Figure:
+    names, shown = cover.names, min(len(cover.names), _MOST_CHARTED)
+    shares = np.column_stack([cover.classes, cover.unobserved]) / cover.totals[:, None]
     figure = new_figure(9, max(1.4 + 0.3 * shown, 0.9 + 0.22 * min(len(legend) + 1, 30)))
     axes, rows = figure.subplots(), np.arange(shown)
     colours, before = [*legend.colours, "#ffffff"], np.zeros(shown)
@@ -22,10 +21,10 @@ def cover_chart(
         axes.barh(rows, share, left=before, color=colour, edgecolor="#555555", linewidth=0.3)
         before += share
     captions = [name[:40] for name in names[:shown]]
-    if unfamiliar is not None:
+    if cover.unfamiliar is not None:
         captions = [
             f"{name} ({share:.0%} unfamiliar)"
-            for name, share in zip(captions, unfamiliar, strict=False)
+            for name, share in zip(captions, cover.unfamiliar / cover.totals, strict=False)
         ]
     axes.set_yticks(rows, captions, parse_math=False)
     axes.set(xlim=(0, 100), ylim=(shown - 0.4, -0.6), xlabel="Percent of the unit")
@@ -34,7 +33,7 @@ def cover_chart(
     swatches = [Patch(facecolor=colour, edgecolor="#555555") for colour in colours]
     key = figure.legend(
         swatches,
-        [*legend.names, "unobserved"],
+        [*legend.titles, "unobserved"],
         loc="outside right upper",
         frameon=False,
         ncols=len(colours) // 31 + 1,

@@ -25,11 +25,11 @@ def write_training_report(
     write_page(
         path,
         "training.html",
+        card.legend,
         title=f"Training report: {name}",
         inputs=inputs,
         today=date.today().isoformat(),
         facts=card.training,
-        colours=dict(zip(card.legend.names, card.legend.colours, strict=True)),
         imagery=describe_imagery(card.sensor),
         curves=card.training["curves"] and _curves(card.training["curves"]),
         split=_split_map(outlines)
@@ -92,7 +92,7 @@ def _split_bars(card: Card, counts: dict[str, np.ndarray]) -> Figure:
     for part, chips in counts.items():
         axes.barh(rows, chips, left=before, color=_PART_COLOURS[part], label=part)
         before += chips
-    axes.set_yticks(rows, card.legend.names, parse_math=False)
+    axes.set_yticks(rows, card.legend.titles, parse_math=False)
     axes.invert_yaxis()
     axes.set_xlabel("Chips")
     axes.legend(frameon=False)

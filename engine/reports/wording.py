@@ -58,9 +58,8 @@ def methods_paragraph(card: Card) -> str:
             "Class probabilities were calibrated on them by temperature scaling."
         )
     if facts["not_validated"]:
-        sentences.append(
-            f"These classes could not be validated: {', '.join(facts['not_validated'])}."
-        )
+        titles = (card.legend.title_by_name[name] for name in facts["not_validated"])
+        sentences.append(f"These classes could not be validated: {', '.join(titles)}.")
     if facts["refitted"]:
         sentences.append(
             "The final model was then trained with the same settings on the training and "

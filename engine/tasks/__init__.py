@@ -2,6 +2,7 @@
 
 from .change import Change
 from .declare import Kind, Parameter, Task
+from .finishing import Report, Tidy
 from .labelling import Annotate, CheckLabels, ImportLabels, Outline, Suggest
 from .mapping import Classify, Demo, Info, Share
 from .monitoring import Assess, Cover, Patches, Sample
@@ -12,7 +13,7 @@ TASKS: tuple[type[Task], ...] = (
     *(Demo, Train, Classify, Assess, Info, Share, SaveJob),
     *(Annotate, ImportLabels, Outline, CheckLabels, Suggest),
     *(Chips, Graphs, Height),
-    *(Sample, Cover, Patches, Change),
+    *(Sample, Cover, Patches, Change, Tidy, Report),
     Reproduce,
 )
 

@@ -9,6 +9,20 @@ from ..errors import CallunaError
 from . import common, reading
 from .declare import Kind, Task, option
 
+# In the output folder, by their keys in the result.
+FILES = {
+    "map": "change.tif",
+    "before": "before.tif",
+    "after": "after.tif",
+    "from_to_table": "from_to.csv",
+    "gain_loss_table": "gain_loss.csv",
+    "patches_layer": "patches.gpkg",
+    "labels_layer": "later_labels.gpkg",
+    "review_layer": "review.gpkg",
+    "model_file": "model.calluna",
+    "report": "report.html",
+}
+
 
 @dataclass
 class Change(Task):

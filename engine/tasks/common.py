@@ -112,3 +112,23 @@ def device() -> Any:
 def devices() -> Any:
     text = "How many GPUs, or processes on a CPU, share the work on this machine."
     return option(Kind.INTEGER, "Devices", text, 1, limits=(1, 64), advanced=True)
+
+
+def unclassified(title: str = "Unclassified codes", of: str = "the map") -> Any:
+    return option(
+        Kind.TEXT,
+        title,
+        f"All the codes or names in {of} that are no class, with commas between them, or 'none'. "
+        "Default: decided from its legend.",
+        many=True,
+        advanced=True,
+    )
+
+
+def classes(title: str, text: str, **details: Any) -> Any:
+    text += " Give any of their names or their codes, with commas between them."
+    return option(Kind.TEXT, title, text, many=True, of="map", **details)
+
+
+def unfamiliar(purpose: str) -> Any:
+    return option(Kind.RASTER, "Unfamiliar ground", f"The raster from Classify, {purpose}.")

@@ -53,7 +53,7 @@ class Parameter:
     many: bool = False
     choices: Sequence[str] = ()
     limits: tuple[float, float] | None = None
-    of: str = ""  # the layer parameter that a field belongs to
+    of: str = ""  # the layer parameter that a field or a list of classes belongs to
     suffix: str = ""  # of a file
     beside: str = ""  # an output is written unasked, under the main one's name with this ending
     advanced: bool = False
@@ -161,10 +161,13 @@ class Task:
         # Only a name that the user gave, with the output's own ending, asks to replace any file.
         is_meant = is_usual and parameter.name not in self._unasked
         if path.exists() and not is_meant and not is_own_output(path, parameter.suffix):
-            raise CallunaError(
-                f"{path} exists and is not an earlier result of this task, so it is left alone. "
-                f"Move it, or give {parameter.flag} ({parameter.title}) another name."
-            )
+            raise _not_own(parameter, path)
+
+    def keep_unless_named(self, name: str) -> None:
+        """Refuse to replace this output's file, unless the user asked for it by name."""
+        if name in self._unasked:
+            parameter = next(one for one in self.parameters() if one.name == name)
+            raise _not_own(parameter, getattr(self, name))
 
     @classmethod
     def body(cls) -> ModuleType:
@@ -190,6 +193,13 @@ class Task:
             else:
                 options += [f"{parameter.flag}={v}" for v in (value if parameter.many else [value])]
         return [self.name, *positionals, *options]
+
+
+def _not_own(parameter: Parameter, path: Path) -> CallunaError:
+    return CallunaError(
+        f"{path} exists and is not an earlier result of this task, so it is left alone. "
+        f"Move it, or give {parameter.flag} ({parameter.title}) another name."
+    )
 
 
 def _items(value: Any) -> list[Any]:

@@ -45,7 +45,8 @@ class Annotate(Task):
 class ImportLabels(Task):
     """Bring existing polygons or field points into a label layer.
 
-    Points become small discs; Outline turns them into whole stands instead.
+    Points become small discs; Outline turns them into whole stands instead. Of a work list,
+    it takes the patches that the crew marked as found or not found.
     """
 
     name = "import-labels"

@@ -120,7 +120,7 @@ class Share(Task):
 
 @dataclass
 class Demo(Task):
-    """Generate synthetic scenes, train on them and map them."""
+    """Generate synthetic scenes, train on them, map them, and report on a later flight."""
 
     name = "demo"
     title = "Demo on synthetic scenes"

@@ -5,8 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 from pathlib import Path
 
+from ..errors import CallunaError
 from . import common
 from .declare import Kind, Task, option
+from .limits import MAX_FEATURES
 
 
 def _gpx() -> Path:
@@ -18,18 +20,6 @@ def _gpx() -> Path:
         beside=".gpx",
     )
     return path
-
-
-def _unclassified(title: str = "Unclassified codes", of: str = "the map") -> tuple[str, ...]:
-    codes: tuple[str, ...] = option(
-        Kind.TEXT,
-        title,
-        f"All the codes or names in {of} that are no class, with commas between them, or 'none'. "
-        "Default: decided from its legend.",
-        many=True,
-        advanced=True,
-    )
-    return codes
 
 
 @dataclass
@@ -53,44 +43,54 @@ class Assess(Task):
     layer: str | None = common.layer()
     labels_crs: str | None = common.labels_crs()
     out: Path | None = option(Kind.NEW_FILE, "Report", "The report to write.", suffix="html")
-    unclassified: tuple[str, ...] = _unclassified()
-    unlabelled: tuple[str, ...] = _unclassified("Unlabelled codes", "a raster reference")
+    unclassified: tuple[str, ...] = common.unclassified()
+    unlabelled: tuple[str, ...] = common.unclassified("Unlabelled codes", "a raster reference")
 
 
 @dataclass
 class Sample(Task):
     """Draw random check points from a map, stratified by its classes.
 
-    Visit each point and record the class that dominates its plot. Assess then gives accuracy
-    and class areas for the whole map, with intervals. On a map of change, compare the two
-    flights on screen instead, and record whether the class is the same or has changed.
+    Visit each point and record the percent cover of each class in its plot, or just the dominant
+    class. Assess then gives accuracy and class areas for the whole map, with intervals. To check
+    on screen instead, set the position error to 0. On a map of change, compare the two flights,
+    and record whether the class is the same or has changed.
     """
 
     name = "sample"
     title = "Draw check points"
     group = "Report"
+    figures = ("points",)
 
     map: Path = common.class_map()
-    precision: float = option(
+    plots: int | None = option(
+        Kind.INTEGER,
+        "Number of plots",
+        "How many you can visit. Default: 100, fewer on a small site, or 300 on screen.",
+        limits=(2, 100_000),
+    )
+    precision: float | None = option(
         Kind.NUMBER,
         "Precision",
-        "The wanted half-width of the 95% interval of overall accuracy.",
-        0.05,
+        "Instead of a number of plots: the wanted half-width of the 95% interval of overall "
+        "accuracy, such as 0.05.",
         limits=(0.005, 0.5),
+        advanced=True,
     )
     expected_accuracy: float = option(
         Kind.NUMBER,
         "Expected accuracy",
-        "Your guess at the map's accuracy. A lower one gives more points.",
+        "Your guess at the map's accuracy. A lower one needs more points for the same precision.",
         0.8,
         limits=(0.5, 0.99),
+        advanced=True,
     )
-    per_class: int = option(
+    per_class: int | None = option(
         Kind.INTEGER,
         "Fewest for a class",
-        "Even a rare class gets this many points.",
-        50,
+        "Even a rare class gets this many points. Default: up to 5, or 50 with a precision.",
         limits=(2, 10_000),
+        advanced=True,
     )
     position_error: float | None = option(
         Kind.NUMBER,
@@ -109,12 +109,17 @@ class Sample(Task):
     out: Path = option(
         Kind.NEW_VECTOR,
         "Check points",
-        "A GeoPackage with a class drop-down.",
+        "A GeoPackage with a form for the field.",
         required=True,
         suffix="gpkg",
     )
     gpx: Path = _gpx()
-    unclassified: tuple[str, ...] = _unclassified()
+    unclassified: tuple[str, ...] = common.unclassified()
+
+    def check(self) -> None:
+        if self.plots and self.precision:
+            raise CallunaError("One of --plots and --precision decides the other. Give only one.")
+        super().check()
 
 
 @dataclass
@@ -136,11 +141,7 @@ class Cover(Task):
     layer: str | None = common.layer()
     labels_crs: str | None = common.labels_crs()
     radius: float | None = common.plot_radius()
-    unfamiliar: Path | None = option(
-        Kind.RASTER,
-        "Unfamiliar ground",
-        "The raster from Classify, to give each unit's unfamiliar share.",
-    )
+    unfamiliar: Path | None = common.unfamiliar("to give each unit's unfamiliar share")
     out: Path = option(
         Kind.NEW_VECTOR, "Cover", "The units with their figures.", required=True, suffix="gpkg"
     )
@@ -150,27 +151,32 @@ class Cover(Task):
     chart: Path = option(
         Kind.NEW_FILE, "Chart", "Default: beside the layer.", suffix="png", beside=".png"
     )
-    unclassified: tuple[str, ...] = _unclassified()
+    unclassified: tuple[str, ...] = common.unclassified()
 
 
 @dataclass
 class Patches(Task):
-    """List the patches of chosen classes, largest first, each with a point to walk to."""
+    """List the patches of chosen classes for a crew, with waypoints, stops and a walking order.
+
+    The likeliest come first, or the largest without a confidence raster. The crew fills in
+    'found', and Import labels turns their answers into labels.
+    """
 
     name = "patches"
     title = "Patches as a work list"
     group = "Report"
+    figures = ("patches", "stops")
 
     map: Path = common.class_map()
-    classes: tuple[str, ...] = option(
-        Kind.TEXT,
-        "Classes",
-        "Class names or codes, with commas between them.",
-        many=True,
-        required=True,
-    )
+    classes: tuple[str, ...] = common.classes("Classes", "Those to list.", required=True)
     confidence: Path | None = option(
-        Kind.RASTER, "Confidence", "The raster from Classify, to give each patch's mean confidence."
+        Kind.RASTER,
+        "Confidence",
+        "The raster from Classify, to rank the patches and put each waypoint where it is surest.",
+    )
+    unfamiliar: Path | None = common.unfamiliar("to rank patches on unfamiliar ground lower")
+    most: int | None = option(
+        Kind.INTEGER, "Most patches", "List only the first so many.", limits=(1, MAX_FEATURES)
     )
     min_area: float = option(
         Kind.NUMBER,
@@ -179,8 +185,19 @@ class Patches(Task):
         0.0,
         limits=(0, 1e9),
     )
+    stop_radius: float = option(
+        Kind.NUMBER,
+        "Reach of a stop (m)",
+        "Waypoints within this distance of a likelier one share its stop.",
+        5.0,
+        limits=(0, 10_000),
+        advanced=True,
+    )
+    units: Path | None = option(Kind.VECTOR, "Units", "Polygons, to name each patch's unit.")
+    name_field: str | None = common.name_field()
+    radius: float | None = common.plot_radius(advanced=True)
     out: Path = option(
         Kind.NEW_VECTOR, "Patches", "A polygon for each patch.", required=True, suffix="gpkg"
     )
     gpx: Path = _gpx()
-    unclassified: tuple[str, ...] = _unclassified()
+    unclassified: tuple[str, ...] = common.unclassified()

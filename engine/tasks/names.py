@@ -7,6 +7,7 @@ import re
 import unicodedata
 
 CLASS_FIELD = "class"
+COVER_PREFIX = "pct_"  # of the field that holds a class's cover in a check plot
 SUGGESTED = "suggested"  # the origin of a label that a model proposed
 
 

@@ -14,14 +14,16 @@ _SIGNATURES = {
     "gpkg": rb"SQLite format 3\x00",
     "calluna": rb'.{8}\{"__metadata__":\{"calluna":',
     "html": rb"<!DOCTYPE html>.*>Written by Calluna [^<]*</p>\s*</body>",
-    # A column that someone added, or a spreadsheet's own way of saving, breaks the pattern.
-    "csv": rb'\xef\xbb\xbfunit,area_m2,dominant,(("([^"]|"")*|[^",]*)_(m2|percent)"?,)+meaning\r\n',
+    # Cover checks the columns in between, which depend on the units' own.
+    "csv": rb"\xef\xbb\xbfunit,area_m2,dominant,[^\r\n]*,meaning\r\n",
     # Charts are 1,170 pixels wide, at 130 dots per inch.
     "png": rb"\x89PNG.{8}IHDR\x00\x00\x04\x92.{0,200}pHYs\x00\x00\x13\xfe",
-    "gpx": rb'<\?xml[^>]*>\s*<gpx [^>]*creator="GDAL',
+    "gpx": rb'<\?xml[^>]*>\s*<gpx [^>]*creator="(GDAL|Calluna)',
 }
-_OWN_WAYPOINT = re.compile(
+_OWN_PLACES = re.compile(
     rb"<wpt [^>]*>\s*<name>\d+</name>\s*<desc>(Plot radius \S+ m|[^<]*, \S+ m2)</desc>\s*</wpt>"
+    rb"|<rte>\s*<name>Walking order</name>(\s*<rtept [^>]*>\s*<name>Stop \d+</name>\s*</rtept>)+"
+    rb"\s*</rte>"
 )
 
 
@@ -41,5 +43,5 @@ def is_own_output(path: Path, suffix: str) -> bool:
     if not re.match(_SIGNATURES[suffix], ends, re.DOTALL):
         return False
     if suffix == "gpx":  # GDAL also writes what users export from QGIS
-        return not re.search(rb"<(wpt|rte|trk)\b", _OWN_WAYPOINT.sub(b"", path.read_bytes()))
+        return not re.search(rb"<(wpt|rte|trk)\b", _OWN_PLACES.sub(b"", path.read_bytes()))
     return True

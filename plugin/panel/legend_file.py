@@ -5,9 +5,9 @@ from __future__ import annotations
 from qgis.core import QgsFeature, QgsField, QgsProcessingException, QgsVectorLayer
 from qgis.PyQt.QtCore import QMetaType
 
-from ...engine.geo.heath import HEATH, Entry
+from ...engine.geo.heath import HEATH
 from ..handover import file_of
-from ..legends import RENAMED, coded_as, entries_in, legend_table
+from ..legends import RENAMED, coded_as, entries_in, legend_table, with_names
 
 
 def store_legend(layer: QgsVectorLayer) -> None:
@@ -16,11 +16,7 @@ def store_legend(layer: QgsVectorLayer) -> None:
     if table is None:
         return
     stored = entries_in(table)
-    by_name = {entry.name: entry for entry in (*HEATH, *stored)}
-    shown = [
-        by_name.get(entry.name, Entry(entry.name))._replace(colour=entry.colour, code=entry.code)
-        for entry in coded_as(layer, stored)
-    ]
+    shown = [with_names(entry, [*stored, *HEATH]) for entry in coded_as(layer, stored)]
     if shown == stored:
         return
     if table.fields().lookupField("code") < 0:  # format 1

@@ -136,7 +136,7 @@ class Trainer(QObject):
         if image is None or snapshot is None:
             return ""
         colours = sorted(
-            (entry.name, entry.colour)
+            (entry.name, entry.common, entry.colour)
             for entry in self.class_list.entries
             if class_key(entry.name) in snapshot.totals
         )

@@ -16,7 +16,7 @@ from ..datasets import open_dataset
 from ..grid import Grid
 from ..heath import Entry
 from ..legend import Legend, are_numbers, make_legend
-from ..vectors.features import read_features, read_legend
+from ..vectors.features import Features, read_features, read_legend
 from .rasters import open_labels, trace
 from .shapes import SLIVER_AREA, Labels, at_least_a_pixel, only_areas, without_conflicts
 
@@ -60,8 +60,11 @@ def read_drawn(
 ) -> Drawn:
     if is_raster(path):
         return _read_raster(path)
-    features = read_features(path, class_field or CLASS_FIELD, layer, crs)
-    names = features.names(class_field or CLASS_FIELD)
+    return as_drawn(read_features(path, class_field or CLASS_FIELD, layer, crs), class_field)
+
+
+def as_drawn(features: Features, class_field: str | None) -> Drawn:
+    path, names = features.path, features.names(class_field or CLASS_FIELD)
     origins = features.find("origin")
     independent = np.ones(len(names), bool) if origins is None else origins != SUGGESTED
     legend = legend_for(names, read_legend(path))

@@ -1,5 +1,6 @@
 """Read any tool's raster of class codes, be it a map, a reference or labels."""
 
+import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Self
@@ -9,12 +10,14 @@ import rasterio
 from rasterio.enums import ColorInterp
 
 from ...errors import CallunaError, listing
+from ...io.tables import split_names
 from ...runtime import progress
 from ...tasks.limits import MAX_CLASS_CODE, MAX_CLASSES
 from ...tasks.names import fold
 from ..colours import default_colour
 from ..datasets import open_dataset, reading
 from ..grid import Box
+from ..heath import Entry
 from ..legend import Legend, hex_colour
 from ..patch import UNKNOWN
 from ..placement import grid_of
@@ -22,6 +25,7 @@ from .stated_legends import TAGS, merge_legends
 from .unclassified import by_convention, chosen_by_user, means_no_class
 
 CELL_TAG = "CALLUNA_CELL_PIXELS"
+MERGED_TAG = "CALLUNA_MERGED"
 # This or less is a gap whether or not the file says so, as is the top of a 16- or 32-bit type.
 GAP = -9999
 _TOP_OF_UINT16, _TOP_OF_INT32 = 2**16 - 1, 2**31 - 1
@@ -60,6 +64,8 @@ class ClassRaster:
             raise
         self._indexes = {code: self.legend.names.index(name) for code, name in self.names.items()}
         self._classes = lookup_table(self._indexes)
+        # For each class that Tidy renamed or merged away, the name that it has now.
+        self.merged: dict[str, str] = json.loads(self.dataset.tags().get(MERGED_TAG, "{}"))
 
     def __enter__(self) -> Self:
         return self
@@ -68,10 +74,29 @@ class ClassRaster:
         self.dataset.close()
 
     def index_of(self, name: str) -> int | None:
-        """Find a class by its name, or else by any of its codes."""
+        """Find a class by any of its names, or else by any of its codes, as '3' or 'code 3'."""
         index = self.legend.index_of(name)
+        if index is None:
+            now = {fold(earlier): own for earlier, own in self.merged.items()}.get(fold(name), "")
+            index = self.legend.index_of(now)
         by_code = {str(code): index for code, index in self._indexes.items()}
-        return by_code.get(fold(name)) if index is None else index
+        return by_code.get(fold(name).removeprefix("code ")) if index is None else index
+
+    def require_class(self, name: str) -> int:
+        if (index := self.index_of(name)) is None:
+            raise CallunaError(
+                f"{self.path} has no class '{name}'. Choose from {listing(self.legend.titles, 30)}."
+            )
+        return index
+
+    def classes_in(self, lists: Sequence[str]) -> list[int]:
+        """Those that the user names, with commas between them. A name may hold a comma too."""
+        names = (
+            name
+            for text in lists
+            for name in ([text] if self.index_of(text) is not None else split_names([text]))
+        )
+        return sorted(set(map(self.require_class, names)))
 
     def read(self, box: Box, table: np.ndarray | None = None) -> np.ndarray:
         """Class indexes, UNKNOWN where there is none. A `lookup_table` gives other numbers."""
@@ -82,6 +107,10 @@ class ClassRaster:
             classes[inside.within(box).slices] = table[self._codes(inside) - GAP]
         return classes
 
+    def read_reduced(self, shape: tuple[int, int]) -> np.ndarray:
+        """Class indexes of the whole raster at so many rows and columns, for a picture."""
+        return np.asarray(self._classes[self._codes(self.grid.box, shape) - GAP])
+
     def _require_one_band(self) -> None:
         if self.dataset.colorinterp[1:] not in ((), (ColorInterp.alpha,)):
             raise CallunaError(
@@ -89,16 +118,17 @@ class ClassRaster:
                 "raster with one band of class codes."
             )
 
-    def _codes(self, box: Box) -> np.ndarray:
+    def _codes(self, box: Box, shape: tuple[int, int] | None = None) -> np.ndarray:
         """GAP where there is no data."""
+        part = {"window": box.window, "out_shape": shape or box.shape}
         with reading(self.path):
-            stored = self.dataset.read(1, window=box.window, masked=True)
+            stored = self.dataset.read(1, masked=True, **part)
             values, valid = stored.data, ~np.ma.getmaskarray(stored)
             if self.dataset.count > 1:
-                valid &= self.dataset.read(2, window=box.window) > 0
+                valid &= self.dataset.read(2, **part) > 0
         if values.dtype.itemsize > 1:
             valid &= (values > GAP) & (values != _TOP_OF_UINT16) & (values < _TOP_OF_INT32)
-        codes = np.full(box.shape, GAP, np.int32)
+        codes = np.full(values.shape, GAP, np.int32)
         np.copyto(codes, values, casting="unsafe", where=valid)
         # Raster calculators save whole numbers as reals.
         if values.dtype.kind == "f" and ((codes != values) & valid).any():
@@ -218,7 +248,12 @@ class ClassRaster:
             or default_colour(name, at)
             for at, (name, code) in enumerate(codes.items())
         )
-        return Legend(tuple(codes), tuple(codes.values()), tuple(colours))
+        tags = self.dataset.tags(1)
+        known = [
+            Entry(name, tags.get(f"LATIN_{code}", ""), tags.get(f"COMMON_{code}", ""))
+            for name, code in codes.items()
+        ]
+        return Legend(tuple(codes), tuple(codes.values()), tuple(colours)).named_as(known)
 
 
 def lookup_table(numbers: Mapping[int, int]) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Write class maps and their companion rasters, and read class maps back."""
 
+import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -23,6 +24,7 @@ from ..placement import grid_of
 from .class_rasters import CELL_TAG, ClassRaster
 
 CHANGE_TAG = "CALLUNA_CHANGE"  # on a map of change: what was compared
+TIDIED_TAG = "CALLUNA_TIDIED"
 _COUNTING_TILE = 2048  # only bounds memory
 _BLOCK_SIDE = 256  # a customary GeoTIFF tile; overviews go on until the map fits in one
 _DEFLATE_LEVEL = 4  # by judgement, between speed and size
@@ -144,8 +146,9 @@ def _create(path: Path, band: Band, grid: Grid, tags: Mapping[str, str]) -> Data
     if legend := band.legend:
         colours = {c: (*rgb(h), 255) for c, h in zip(legend.codes, legend.colours, strict=True)}
         dataset.write_colormap(1, {legend.nodata: (0, 0, 0, 0), **colours})
-        names = zip(legend.codes, legend.names, strict=True)
-        dataset.update_tags(1, **{f"CLASS_{code}": name for code, name in names})
+        for entry in legend.entries:
+            names = {"CLASS": entry.name, "LATIN": entry.latin, "COMMON": entry.common}
+            dataset.update_tags(1, **{f"{k}_{entry.code}": v for k, v in names.items() if v})
     return dataset
 
 
@@ -160,9 +163,9 @@ def _write_attribute_table(path: Path, legend: Legend) -> None:
         definition = SubElement(table, "FieldDefn", index=str(index))
         for tag, value in zip(("Name", "Type", "Usage"), column, strict=True):
             SubElement(definition, tag).text = str(value)
-    for index, name in enumerate(legend.names):
+    for index, title in enumerate(legend.titles):
         row = SubElement(table, "Row", index=str(index))
-        for value in (legend.codes[index], name, *rgb(legend.colours[index])):
+        for value in (legend.codes[index], title, *rgb(legend.colours[index])):
             SubElement(row, "F").text = str(value)
     ElementTree(root).write(path, encoding="utf-8")
 
@@ -178,6 +181,16 @@ class ClassMap(ClassRaster):
             self.dataset.close()
             raise CallunaError(f"{path} has no mapped cell. Classify an image with data.")
         self.cell_pixels = int(self.dataset.tags().get(CELL_TAG, 1))
+
+    @property
+    def history(self) -> list[str]:
+        """What Tidy did to it, as dated sentences."""
+        return list(json.loads(self.dataset.tags().get(TIDIED_TAG, "[]")))
+
+    def require_mapped_cells(self) -> None:
+        """A legend may list classes of which the map has no cell."""
+        if not set(self.pixel_counts) & set(self.names):
+            raise CallunaError(f"{self.path} has no mapped cell. Classify an image with data.")
 
     def read_on(self, grid: Grid, box: Box) -> np.ndarray:
         """Class indexes at the middles of a box of another grid's cells."""

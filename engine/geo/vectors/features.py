@@ -3,7 +3,7 @@
 import re
 import sqlite3
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import chain
@@ -22,7 +22,6 @@ from ...io.tables import TABLE_ENDINGS, find_name, read_table
 from ...tasks.limits import MAX_FEATURES
 from ...tasks.names import class_name
 from ..codes import TEXT_COLUMNS, from_rows
-from ..grid import reproject
 from ..heath import Entry
 from . import archives, shapefiles
 from .layers import Layer, choose_layers, list_layers
@@ -214,22 +213,6 @@ def write_layer(
             append=append,
             dataset_options={"VERSION": "1.3"},
         )
-
-
-@writing()
-def write_gpx(path: Path, points: np.ndarray, crs: CRS | None, notes: Sequence[str]) -> None:
-    """Waypoints named by their number from 1."""
-    numbers = [str(number) for number in range(1, len(points) + 1)]
-    pyogrio.raw.write(
-        str(path),
-        shapely.to_wkb(reproject(points, crs, "EPSG:4326")),
-        [np.array(numbers, object), np.array(notes, object)],
-        ["name", "desc"],
-        layer="waypoints",
-        driver="GPX",
-        geometry_type="Point",
-        crs="EPSG:4326",
-    )
 
 
 def read_legend(path: Path) -> list[Entry]:

@@ -6,18 +6,14 @@ from contextlib import closing
 from pathlib import Path
 from xml.etree.ElementTree import Element, SubElement, tostring  # nosec B405: writes only
 
-from ..heath import Entry
+from ..heath import Entry, titles_of
 from ..legend import rgb
 from .features import writing
 
+_CATEGORIES = "Symbology|Labeling|Fields|Forms|AttributeTable"
 _STYLE_COLUMNS = """id INTEGER PRIMARY KEY AUTOINCREMENT, f_table_catalog TEXT, f_table_schema TEXT,
     f_table_name TEXT, f_geometry_column TEXT, styleName TEXT, styleQML TEXT, styleSLD TEXT,
     useAsDefault BOOLEAN, description TEXT, owner TEXT, ui TEXT, update_time DATETIME"""
-
-
-def caption(entry: Entry) -> str:
-    known_as = ", ".join(filter(None, [entry.common, entry.latin]))
-    return f"{entry.name} ({known_as})" if known_as else entry.name
 
 
 class Style:
@@ -33,12 +29,12 @@ class Style:
         *,
         outline: str = "",
     ) -> None:
-        self.root = Element("qgis", version="3.40.0", styleCategories="Symbology|Fields|Forms")
+        self.root = Element("qgis", version="3.40.0", styleCategories=_CATEGORIES)
         renderer = SubElement(self.root, "renderer-v2", type="categorizedSymbol", attr=field)
         categories, symbols = SubElement(renderer, "categories"), SubElement(renderer, "symbols")
         # The empty value is QGIS's "all other values".
-        for index, entry in enumerate([*entries, Entry("", colour="#ffffff")]):
-            label = caption(entry) or "none or other"
+        shown = [*entries, Entry("", common="none or other", colour="#ffffff")]
+        for index, (entry, label) in enumerate(zip(shown, titles_of(shown), strict=True)):
             SubElement(
                 categories,
                 "category",
@@ -70,6 +66,7 @@ class Style:
             hollow["outline_color"] = f"{colour},255"
             _options(layer, hollow if outline else looks[shape])
         self._widgets = SubElement(self.root, "fieldConfiguration")
+        self._aliases = SubElement(self.root, "aliases")
         self._defaults = SubElement(self.root, "defaults")
 
     def _widget(self, field: str, kind: str) -> Element:
@@ -79,12 +76,31 @@ class Style:
     def drop_down(self, field: str, entries: Sequence[Entry]) -> None:
         config = SubElement(self._widget(field, "ValueMap"), "Option", type="Map")
         choices = SubElement(config, "Option", type="List", name="map")
-        for entry in entries:
-            _options(choices, {caption(entry): entry.name})
+        for entry, title in zip(entries, titles_of(entries), strict=True):
+            _options(choices, {title: entry.name})
+
+    def percentage(self, field: str) -> None:
+        """A number from 0 to 100, which may be left empty."""
+        limits = {"Min": "0", "Max": "100", "Step": "5", "Precision": "1", "AllowNull": "true"}
+        _options(self._widget(field, "Range"), {**limits, "Style": "SpinBox"})
+
+    def label(self, field: str) -> None:
+        """Write the field's value beside each feature."""
+        self.root.set("labelsEnabled", "1")
+        settings = SubElement(SubElement(self.root, "labeling", type="simple"), "settings")
+        text = SubElement(settings, "text-style", fieldName=field, fontSize="9", textColor="0,0,0")
+        SubElement(text, "text-buffer", bufferDraw="1", bufferSize="0.7", bufferColor="255,255,255")
+
+    def alias(self, field: str, title: str) -> None:
+        """What forms and the attribute table call the field."""
+        SubElement(self._aliases, "alias", field=field, name=title)
 
     def hide(self, *fields: str) -> None:
+        """From the form and from the attribute table."""
+        table = SubElement(SubElement(self.root, "attributetableconfig"), "columns")
         for field in fields:
             self._widget(field, "Hidden")
+            SubElement(table, "column", name=field, type="field", hidden="1", width="-1")
 
     def default(self, field: str, expression: str) -> None:
         SubElement(self._defaults, "default", field=field, expression=expression, applyOnUpdate="0")

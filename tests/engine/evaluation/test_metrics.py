@@ -58,7 +58,7 @@ def test_figures_equal_scikit_learns(seed):
 
 def test_the_weakest_class_is_named_with_its_confusion():
     confusion = np.array([[1000, 0, 0], [0, 1000, 0], [40, 0, 60]])
-    sentence = weakest_classes(figures(confusion, ["grass", "sand", "willow"]))
+    sentence = weakest_classes(figures(confusion, ["grass", "sand", "salix"]), {"salix": "willow"})
     assert sentence == "The weakest class is willow (F1 75%), most often mistaken for grass."
 
 

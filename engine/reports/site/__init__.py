@@ -1,0 +1,1 @@
+"""The report that is handed in: one page on a whole site."""
