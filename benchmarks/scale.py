@@ -11,6 +11,7 @@ import numpy as np
 import rasterio
 import shapely
 
+from engine.demo.field_work import write_visits
 from engine.geo.grid import Grid
 from engine.geo.placement import grid_of
 from engine.geo.vectors.features import write_layer
@@ -85,6 +86,28 @@ def main(quilt: Path, model: str, train: bool) -> None:
             out,
         )
         click.echo(f"patches of {len(chosen)} class(es): {run}, {run.result['patches']:,} patches")
+    finish(quilt, names[0])
+
+
+def finish(quilt: Path, name: str) -> None:
+    """Tidy the map, and report on it with units, check plots and a work list."""
+    drawn, tidied, page = quilt / "map.tif", quilt / "tidied.tif", quilt / "report.html"
+    run = calluna("tidy", drawn, "--min-area", 0.25, "--out", tidied)
+    click.echo(f"tidy: {run}")
+    stands = ["--polygons", quilt / "stands.gpkg"]
+    run = calluna("tidy", drawn, "--min-area", 0.25, "--out", tidied, *stands)
+    click.echo(f"tidy with {run.result['polygon_count']:,} polygons: {run}")
+    points, work = quilt / "points.gpkg", quilt / "work.gpkg"
+    click.echo(f"sample: {calluna('sample', tidied, '--out', points)}")
+    calluna("patches", tidied, "--classes", name, "--most", 50, "--out", work)
+    given = {
+        "image": quilt / "ortho.tif",
+        "units": quilt / "units.gpkg",
+        "reference": write_visits(quilt / "visits.csv", points, drawn),
+        "patches": work,
+    }
+    run = calluna("report", tidied, *(f"--{k}={path}" for k, path in given.items()), "--out", page)
+    click.echo(f"report: {run}, {page.stat().st_size / 1e6:.1f} MB")
 
 
 if __name__ == "__main__":

@@ -95,6 +95,15 @@ class CallunaAlgorithm(QgsProcessingAlgorithm):
         for name in self.task.class_lists:
             self.addOutput(QgsProcessingOutputString(name.upper(), _as_title(name)))
 
+    def createCustomParametersWidget(self, parent: Any = None) -> Any:
+        """None asks for the usual dialog."""
+        keys = [key_of(p) for p in self.shown() if p.kind is Kind.TEXT and p.of == "map"]
+        if not keys:
+            return None
+        from .class_picker import dialog_with_pickers  # qgis_process has no use for widgets
+
+        return dialog_with_pickers(self, keys, parent)
+
     def checkParameterValues(self, values: Values, context: QgsProcessingContext) -> Any:
         """The engine reads files that QGIS cannot, such as a zip with a folder in it."""
         keys = [key_of(p) for p in self.shown() if p.kind in (Kind.VECTOR, Kind.LABELS)]

@@ -58,6 +58,15 @@ def is_map(layer: QgsMapLayer) -> bool:
     )
 
 
+def is_class_map(layer: QgsMapLayer) -> bool:
+    return is_map(layer) and isinstance(layer.renderer(), QgsPalettedRasterRenderer)
+
+
+def is_result(layer: QgsMapLayer) -> bool:
+    """Whether its features come from a map, and so must never be taken for labels."""
+    return layer.customProperty(MADE_BY, "") in ("patches", "cover", "tidy")
+
+
 def _is_image(layer: QgsMapLayer) -> bool:
     return (
         isinstance(layer, QgsRasterLayer) and layer.providerType() == "gdal" and not is_map(layer)
@@ -95,21 +104,30 @@ def _unlike_labels(layer: QgsVectorLayer) -> tuple[bool, bool]:
     return not is_polygons, layer.fields().lookupField(CLASS_FIELD) < 0
 
 
-# The panel takes this over while it exists.
+def topmost_map() -> Any:
+    return next(filter(is_class_map, QgsProject.instance().layerTreeRoot().checkedLayers()), None)
+
+
+# The panel takes these over while it exists.
+current_map: Callable[[], Any] = topmost_map
 current: Callable[[], Choices] = in_project
 
 
 def offer(definitions: dict[str, QgsProcessingParameterDefinition]) -> None:
     """Fill in a task's dialog. A script must still name its layers."""
     application = QgsApplication.instance()
-    takes_image = bool({"IMAGE", "BEFORE"} & set(definitions))
-    if not takes_image or QThread.currentThread() != application.thread():
+    takes_raster = bool({"IMAGE", "BEFORE", "MAP"} & set(definitions))
+    if not takes_raster or QThread.currentThread() != application.thread():
         return
     image, lidar, labels = current()
-    values = {"IMAGE": image, "BEFORE": image, "LIDAR": lidar}
+    values = {"IMAGE": image, "BEFORE": image, "LIDAR": lidar, "MAP": current_map()}
     values = {key: layer and layer.id() for key, layer in values.items()}
     # Import labels and Outline take other features than those being worked on.
-    if labels is not None and not {"RENAME", "POINTS"} & set(definitions):
+    if (
+        labels is not None
+        and "LABELS" in definitions
+        and not {"RENAME", "POINTS"} & set(definitions)
+    ):
         values |= {"LABELS": labels.id(), "CLASS_FIELD": class_field(labels)}
     for key, value in values.items():
         if value and key in definitions:

@@ -54,6 +54,19 @@ def legend_of(layer: QgsMapLayer | None) -> list[Entry]:
     ]
 
 
+def classes_of_map(layer: QgsMapLayer | None) -> list[Entry]:
+    """As it is drawn. A label may have been edited, so each is named to the engine by its code."""
+    renderer = layer.renderer() if layer else None
+    if not isinstance(renderer, QgsPalettedRasterRenderer):
+        return []
+    nodata = layer.dataProvider().sourceNoDataValue(1)
+    return [
+        Entry(f"code {one.value:.0f}", common=one.label, colour=one.color.name())
+        for one in renderer.classes()
+        if one.value != nodata
+    ]
+
+
 def is_class(value: object) -> bool:
     """Whether a category's or a field's value names one class. 0 does."""
     return value not in (None, NULL, "") and not isinstance(value, list)

@@ -15,6 +15,7 @@ from support import read, read_features
 
 from engine import api
 from engine.geo.grid import apply_affine
+from engine.geo.maps.files import ClassMap
 from engine.geo.vectors.features import read_legend
 from engine.models.card import read_card
 
@@ -83,6 +84,11 @@ def _pixels(path, _):
     return read(path).round().tolist()
 
 
+def _class_names(path, _):
+    with ClassMap(path) as mapped:
+        return np.array([*mapped.legend.names, ""])[mapped.read(mapped.grid.box)].tolist()
+
+
 def _table_cells(path, _):
     return re.findall("<td.*?>(.*?)</td>", path.read_text("utf-8"), re.DOTALL)
 
@@ -122,6 +128,7 @@ COMMANDS = {
     "patches": Command(
         "patches", _MAP, "p.gpkg", _fields("class", "area_m2"), {"classes": "Klitrose"}
     ),
+    "tidy": Command("tidy", _MAP, "t.tif", _class_names, {"min_area": 2}),
     "save-job": Command(
         "save-job", _LABELLED, "job", lambda folder, site: _painted(folder / "labels.gpkg", site)
     ),

@@ -2,11 +2,12 @@ import os
 import pickle
 
 import kinds
+import numpy as np
 import pytest
 from filelock import FileLock
 from hypothesis import settings
 from networks import reads_photos
-from support import sources
+from support import sources, write_map
 
 from engine import api
 from engine.demo.scenes import write_rgb_scene, write_spectral_scene
@@ -90,3 +91,10 @@ def no_frills():
         patch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
         patch.setattr("engine.evaluation.forest._TREES", 1)
         yield
+
+
+@pytest.fixture
+def stripes(tmp_path):
+    """60% heather, 30% grass and 10% rose, on 100 m x 100 m."""
+    codes = np.repeat([1, 2, 3], [60, 30, 10])[None].repeat(100, 0)
+    return write_map(tmp_path / "map.tif", codes, ["heather", "grass", "rose"])

@@ -2,9 +2,11 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from support import ROOT
@@ -51,3 +53,5 @@ def test_installed_from(source, repository, tmp_path):
         result = json.loads(run(site / "bin" / "calluna", "demo", "demo", "--json", **away))
         assert min(result["overall_accuracy"], result["hyperspectral"]["overall_accuracy"]) > 0.95
         assert result["summary"].count("Synthetic") == 2
+        page = Path(result["site_report"]).read_text("utf-8")
+        assert re.search(r"Willow \(<i>Salix</i>\)</th>(<td>\d+</td>){3}<td><b>\+\d\d<", page)

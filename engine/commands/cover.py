@@ -43,6 +43,8 @@ def run(job: Cover) -> Result:
     for name, title in zip(_column_names(legend.names), legend.titles, strict=True):
         style.alias(f"{name}_m2", f"{title}, m²")
         style.alias(f"{name}_percent", f"{title}, %")
+    style.drop_down("dominant", legend.entries)
+    style.lay_out_table(list(fields))
     with staging() as stage:
         draft = stage.draft(job.out, guard)
         write_layer(draft, "cover", grid.to_world(units.shapes), fields, grid.crs, "MultiPolygon")

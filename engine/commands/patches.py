@@ -1,6 +1,7 @@
 """The Patches task."""
 
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import shapely
@@ -8,15 +9,17 @@ import shapely
 from ..geo.areas import require_metres
 from ..geo.heath import Entry
 from ..geo.legend import Legend
+from ..geo.maps.files import ClassMap
 from ..geo.vectors.features import Features, require_replaceable, write_layer
 from ..geo.vectors.gpx import write_gpx
 from ..geo.vectors.styles import Style
 from ..io.outputs import staging
 from ..monitoring import route
+from ..monitoring.companions import Companion, find_companion
 from ..monitoring.evidence import Evidence, surest
 from ..monitoring.patches import find_patches, place_fields
 from ..monitoring.units import read_units
-from ..monitoring.zones import Companion, open_map
+from ..monitoring.zones import open_map
 from ..tasks.declare import Result
 from ..tasks.limits import MAX_FEATURES
 from ..tasks.monitoring import Patches
@@ -35,16 +38,16 @@ def run(job: Patches) -> Result:
         evidence = Evidence(
             mapped,
             wanted,
-            confidence=job.confidence and Companion(job.confidence, mapped, "confidence"),
-            unfamiliar=job.unfamiliar and Companion(job.unfamiliar, mapped, "unfamiliarity"),
+            confidence=_companion(job.confidence, mapped, "confidence"),
+            unfamiliar=_companion(job.unfamiliar, mapped, "unfamiliarity"),
         )
         too_many = (
             f"{job.map} has over {MAX_FEATURES:,} such patches. Choose fewer classes, or set a "
             "smallest area."
         )
         found = find_patches(mapped.read, grid, wanted, job.min_area, evidence.measure, too_many)
-    best = surest(found)
-    ranks = -best.evidence if job.confidence else -found.areas
+    best, is_ranked = surest(found), evidence.confidence is not None
+    ranks = -best.evidence if is_ranked else -found.areas
     order = np.argsort(ranks, kind="stable")[: job.most]
     shapes, classes, areas = found.shapes[order], found.classes[order], found.areas[order]
     waypoints, count = shapely.points(best.cells[order] + 0.5), len(order)
@@ -56,7 +59,7 @@ def run(job: Patches) -> Result:
         "patch": np.arange(1, count + 1),
         "class": names[classes],
         "area_m2": areas.round(4),
-        "confidence": confidence.round(3) if job.confidence else np.full(count, np.nan),
+        "confidence": confidence.round(3) if is_ranked else np.full(count, np.nan),
         **place_fields(spots, grid.crs),
         "done": np.zeros(count, bool),
         "stop": stops,
@@ -73,7 +76,7 @@ def run(job: Patches) -> Result:
     with staging() as stage:
         draft = stage.draft(job.out, guard)
         write_layer(draft, "patches", grid.to_world(shapes), fields, grid.crs, "Polygon")
-        _style(legend, wanted).save(draft, "patches")
+        _style(legend, wanted, list(fields)).save(draft, "patches")
         write_gpx(stage.draft(job.gpx), spots, grid.crs, notes, stops=leaders)
     result = {
         "layer": str(job.out),
@@ -81,11 +84,17 @@ def run(job: Patches) -> Result:
         "patches": count,
         "left_out": len(found.shapes) - count,
         "area_m2": float(areas.sum()),
+        "ranked": is_ranked,
         "stops": len(leaders),
         "walk_m": route.length_of(places[leaders]),
         "notes": mapped.notes,
     }
     return {**result, "summary": _summary(job, result)}
+
+
+def _companion(given: Path | None, mapped: ClassMap, role: str) -> Companion | None:
+    path = given or find_companion(mapped, role)
+    return None if path is None else Companion(path, mapped, role)
 
 
 def _stops(places: np.ndarray, reach: float) -> tuple[np.ndarray, np.ndarray]:
@@ -95,25 +104,26 @@ def _stops(places: np.ndarray, reach: float) -> tuple[np.ndarray, np.ndarray]:
     return np.argsort(order)[stop_of_place] + 1, leaders[order]
 
 
-def _style(legend: Legend, wanted: list[int]) -> Style:
+def _style(legend: Legend, wanted: list[int], fields: list[str]) -> Style:
     style = Style("fill", "class", [legend.entries[k] for k in wanted], outline="solid")
     style.drop_down("found", _ANSWERS)
     style.drop_down("instead", legend.entries)
     style.alias("instead", "If not found, what is there")
     style.hide("fid", "around")
     style.label("patch")
+    style.lay_out_table(fields)
     return style
 
 
 def _summary(job: Patches, result: Result) -> str:
-    first = "likeliest" if job.confidence else "largest"
+    first = "likeliest" if result["ranked"] else "largest"
     lines = [
         f"{result['patches']:,} patches, {result['area_m2']:,.1f} square metres in all, the "
         f"{first} first. {result['stops']:,} stops, on a walk of {result['walk_m']:,.0f} m."
     ]
     if result["left_out"]:
         lines[0] += f" {result['left_out']:,} further patches are left out."
-    if not job.confidence:
+    if not result["ranked"]:
         lines.append("Give the map's confidence to rank them by how likely they are real.")
     return "\n".join([*lines, f"Layer: {job.out}", f"GPX:   {job.gpx}"])
 

@@ -15,6 +15,7 @@ from ..geo.maps.files import ClassMap
 from ..geo.patch import UNKNOWN
 from ..io.outputs import staging
 from ..monitoring.assessment import assess
+from ..monitoring.companions import find_companion
 from ..monitoring.cover import MEANING, measure_cover
 from ..monitoring.units import Units, read_units
 from ..monitoring.zones import open_map
@@ -61,6 +62,7 @@ def _gather(job: Report, mapped: ClassMap) -> tuple[Legend, dict[str, Any]]:
     names = read_names(job.legend) if job.legend else []
     legend = mapped.legend.named_as(names)
     units = job.units and read_units(job.units, grid, job.map, job.name_field, job.radius)
+    unfamiliar = job.unfamiliar or find_companion(mapped, "unfamiliarity")
     accuracy = cover = None
     if job.reference:
         with progress.span(0, 0.2):
@@ -69,10 +71,10 @@ def _gather(job: Report, mapped: ClassMap) -> tuple[Legend, dict[str, Any]]:
             )
             accuracy = assess(checking)[0]
     with progress.span(0.2, 0.4):
-        whole = measure_cover(mapped, Units.whole(grid), job.unfamiliar)
+        whole = measure_cover(mapped, Units.whole(grid), unfamiliar)
     if units:
         with progress.span(0.4, 0.6):
-            cover = measure_cover(mapped, units, job.unfamiliar)
+            cover = measure_cover(mapped, units, unfamiliar)
         units = replace(units, shapes=view.to_pixels(grid.to_world(units.shapes), None))
     with progress.span(0.6, 0.9):
         photo = photo_on(view, job.image) if job.image else None

@@ -71,7 +71,7 @@ def run(job: Sample) -> Result:
     with staging() as stage:
         draft = stage.draft(job.out, guard)
         write_layer(draft, "check_points", points, fields, grid.crs, "Point")
-        _style(choices, covers).save(draft, "check_points")
+        _style(choices, covers, list(fields)).save(draft, "check_points")
         write_gpx(stage.draft(job.gpx), points, grid.crs, [f"Plot radius {radius:g} m"] * total)
     precision, margins = design.expected_margins(areas, counts, job.expected_accuracy)
     columns = (legend.names, areas.tolist(), counts.tolist(), margins.tolist())
@@ -104,7 +104,7 @@ def _choices(legend: Legend, *, is_change: bool) -> list[Entry]:
     return legend.entries + [Entry(OTHER, colour="#888888")] * (legend.index_of(OTHER) is None)
 
 
-def _style(choices: list[Entry], covers: dict[str, str]) -> Style:
+def _style(choices: list[Entry], covers: dict[str, str], fields: list[str]) -> Style:
     style = Style("marker", "class", choices)
     style.drop_down("class", choices)
     for field, title in covers.items():
@@ -114,6 +114,7 @@ def _style(choices: list[Entry], covers: dict[str, str]) -> Style:
         style.alias("class", "Dominant class, if no cover is given")
     # The observer must not see what the map says.
     style.hide("fid", *(field for field in _DESIGN_FIELDS if field != "radius_m"))
+    style.lay_out_table(fields)
     return style
 
 

@@ -60,7 +60,7 @@ def write_later_flight(folder: Path, side: int = 1600, seed: int = 0) -> tuple[P
     classes = _stands(side, _STAND_PIXELS, rng).astype(np.uint8)
     for column, row, radius in seeding.integers((0, 0, 25), (side, side, 70), (12, 3)).tolist():
         cv2.circle(classes, (column, row), radius, list(LOOKS).index("salix"), cv2.FILLED)
-    pixels = _photo(classes, rng) * 0.85 + seeding.normal(0, 2, (3, side, side))
+    pixels = _photo(classes, rng) * 0.85
     grid = _grid(side, _PIXEL_METRES).cropped(Box(0, 0, side, side).moved(4, -6))  # a GPS's error
     image = _write(folder / "synthetic_later_ortho.tif", pixels.clip(1, 255).astype(np.uint8), grid)
     return image, _write_truth(folder / "synthetic_later_truth.tif", classes, grid)

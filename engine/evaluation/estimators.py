@@ -119,8 +119,8 @@ class StratifiedSample:
             density = np.exp(-0.5 * (room / spread) ** 2) / np.sqrt(2 * np.pi)
             return np.asarray(spread * density - room * ndtr(-room / spread))
 
-        true = self.true[by_eye]
-        is_present = (true > 0) | (self.mapped[by_eye] > 0)
-        judged = true + is_present * (mean_overshoot(true) - mean_overshoot(1 - true))
+        covers = self.mapped[by_eye]  # those of the field are already inflated
+        is_present = (covers > 0) | (self.true[by_eye] > 0)
+        judged = covers + is_present * (mean_overshoot(covers) - mean_overshoot(1 - covers))
         judged /= judged.sum(axis=1, keepdims=True)
-        return np.asarray((weights * (judged - true)).sum(axis=0))
+        return np.asarray((weights * (judged - covers)).sum(axis=0))

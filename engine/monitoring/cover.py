@@ -8,8 +8,9 @@ import numpy as np
 from ..errors import CallunaError
 from ..geo.areas import square_metres
 from ..geo.maps.files import ClassMap
+from .companions import Companion
 from .units import Units
-from .zones import Companion, class_areas_in
+from .zones import class_areas_in
 
 MEANING = "Area by the dominant class seen from above; this is not pin-point cover."
 # Cell fractions are single precision. A smaller share of a unit is rounding, not unobserved ground.

@@ -5,17 +5,19 @@ from typing import NamedTuple
 
 import cv2
 import numpy as np
+import shapely
 
 from ..geo.grid import Box
 from ..geo.maps.files import ClassMap
 from ..geo.patch import UNKNOWN
+from .companions import Companion
 from .patches import Patches
-from .zones import Companion
 
-# A cell's evidence is averaged over squares of these sides, so that a speck gets little. They were
-# chosen on the densely labelled sites and the quilt; other sides did about as well.
-_SIDES = (1, 3, 9)
-_SIDES_WITHOUT_CONFIDENCE = (3, 9, 27, 81)  # to find the middle of a patch
+# A cell's evidence is averaged over squares of these sides, with these weights. The small ones,
+# chosen on the densely labelled sites and the quilt, give a speck little. The large ones find the
+# middle of a patch of which the model is sure throughout.
+_SQUARES = {1: 1.0, 3: 1.0, 9: 1.0, 27: 0.1, 81: 0.1}
+_SPECK_CELLS = 4  # a patch of this size counts half, as it borrows from any sure one beside it
 _LEAST_DOUBT = 1e-3
 _STEPS = 1000  # whole numbers sum exactly, so that the tiles do not decide a tie
 
@@ -38,8 +40,7 @@ class Evidence:
 
     def measure(self, box: Box, numbers: np.ndarray) -> np.ndarray:
         """For `find_patches`. The columns are those that `surest` takes apart."""
-        sides = _SIDES if self.confidence else _SIDES_WITHOUT_CONFIDENCE
-        outer, count = box.grown(max(sides) // 2), int(numbers.max()) + 1
+        outer, count = box.grown(max(_SQUARES) // 2), int(numbers.max()) + 1
         inner, cells = box.within(outer), np.flatnonzero(numbers)
         if not len(cells):
             return np.zeros((count, 6))
@@ -50,8 +51,11 @@ class Evidence:
         for k in self.wanted:
             if (is_own := classes == k).any():
                 own = weights * is_own
-                sums = (cv2.boxFilter(own, -1, (n, n), normalize=False) / n**2 for n in sides)
-                np.copyto(evidence, sum(sums)[inner.slices], where=is_own[inner.slices])
+                sums = (
+                    weight / side**2 * cv2.boxFilter(own, -1, (side, side), normalize=False)
+                    for side, weight in _SQUARES.items()
+                )
+                np.copyto(evidence, np.asarray(sum(sums))[inner.slices], where=is_own[inner.slices])
         values, peaks = evidence.ravel()[cells], np.zeros(count)
         np.maximum.at(peaks, owners, values)
         is_peak, peak_cells = values == peaks[owners], np.full(count, numbers.size)
@@ -97,8 +101,9 @@ def surest(patches: Patches) -> Surest:
         return order[np.searchsorted(owners[order], np.arange(count))]
 
     best = best_pieces(columns, rows, -evidence)
+    cell_counts = shapely.area(patches.shapes)
     return Surest(
-        evidence=evidence[best],
+        evidence=evidence[best] * cell_counts / (cell_counts + _SPECK_CELLS),
         cells=np.column_stack([columns[best], rows[best]]),
         confidence=np.bincount(owners, confidence, count),
         around=around[best_pieces(-sides)].astype(int),

@@ -8,10 +8,8 @@ import shapely
 from exactextract import exact_extract
 from exactextract.raster import NumPyRasterSource
 
-from ..errors import CallunaError
 from ..geo.areas import row_areas, square_metres
-from ..geo.grid import Box
-from ..geo.imagery.raster import Raster
+from ..geo.grid import Box, Grid
 from ..geo.labels.shapes import Labels, only_areas
 from ..geo.maps.files import ClassMap
 from ..geo.patch import UNKNOWN
@@ -28,33 +26,18 @@ def open_map(path: Path, unclassified: Sequence[str]) -> ClassMap:
     return mapped
 
 
-class Companion:
-    """A map's confidence or unfamiliarity raster."""
-
-    def __init__(self, path: Path, mapped: ClassMap, role: str) -> None:
-        self.raster = Raster(path, is_image=False)
-        described = self.raster.dataset.descriptions[0]
-        if (
-            self.raster.count != 1
-            or not self.raster.grid.same_pixels(mapped.grid)
-            or described not in (None, role)
-        ):
-            raise CallunaError(
-                f"{path} is not the {role} raster of {mapped.path}. Give the one that Classify "
-                "wrote with it."
-            )
-
-    def read(self, box: Box) -> np.ndarray:
-        return self.raster.read(box)[0][0]
-
-
 def class_areas_by_tile(mapped: ClassMap) -> tuple[list[Box], np.ndarray]:
     """The map's tiles, and the square metres of each class in each."""
     boxes, areas = list(mapped.grid.box.tiles(TILE)), []
     for box in progress.track(boxes, "Measuring the classes", len(boxes)):
-        weights = row_areas(box, mapped.grid).repeat(box.shape[1])
-        areas.append(np.bincount(mapped.read(box).ravel() + 1, weights, len(mapped.legend) + 1)[1:])
+        areas.append(_summed(mapped.read(box), box, mapped.grid, len(mapped.legend)))
     return boxes, np.array(areas)
+
+
+def _summed(values: np.ndarray, box: Box, grid: Grid, count: int) -> np.ndarray:
+    """The square metres of each value from 0 on."""
+    weights = row_areas(box, grid).repeat(box.shape[1])
+    return np.bincount(values.ravel() + 1, weights, count + 1)[1:]
 
 
 def class_areas_in(
@@ -77,6 +60,10 @@ def class_areas_in(
             values += count * (values != UNKNOWN) * kind_of(box)
         near = on_map[on_map.tree.query(box.polygon)]
         near = near.reshaped(only_areas(shapely.intersection(near.shapes, box.polygon)))
+        fills_box = shapely.area(near.shapes) == box.polygon.area
+        if fills_box.any():  # counting is ten times as quick as measuring
+            areas[near.origins[fills_box]] += _summed(values, box, mapped.grid, kinds * count)
+            near = near[~fills_box]
         if not len(near):
             continue
         # Rows run down, and exactextract's y runs up.

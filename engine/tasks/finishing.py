@@ -94,7 +94,9 @@ class Report(Task):
     change_points: Path | None = option(
         Kind.VECTOR, "Check points of the change", "Answered points on its map.", advanced=True
     )
-    unfamiliar: Path | None = common.unfamiliar("to say how much of the map is not to be trusted")
+    unfamiliar: Path | None = common.unfamiliar(
+        "to say how much of the map is a guess. Default: found beside the map"
+    )
     model_file: Path | None = option(
         Kind.FILE,
         "Trained model",

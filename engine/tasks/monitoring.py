@@ -172,9 +172,12 @@ class Patches(Task):
     confidence: Path | None = option(
         Kind.RASTER,
         "Confidence",
-        "The raster from Classify, to rank the patches and put each waypoint where it is surest.",
+        "The raster from Classify, to rank the patches and put each waypoint where it is surest. "
+        "Default: found beside the map.",
     )
-    unfamiliar: Path | None = common.unfamiliar("to rank patches on unfamiliar ground lower")
+    unfamiliar: Path | None = common.unfamiliar(
+        "to rank patches on unfamiliar ground lower. Default: found beside the map"
+    )
     most: int | None = option(
         Kind.INTEGER, "Most patches", "List only the first so many.", limits=(1, MAX_FEATURES)
     )

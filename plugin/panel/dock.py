@@ -8,8 +8,6 @@ from typing import Any
 
 from qgis.core import QgsProcessingException, QgsProject
 from qgis.gui import QgsDockWidget
-from qgis.PyQt.QtCore import QUrl
-from qgis.PyQt.QtGui import QDesktopServices
 
 from ...engine.errors import CallunaError
 from .accuracy import Accuracy
@@ -22,7 +20,9 @@ from .later_flight import LaterFlight
 from .link import Link
 from .live import LiveMap
 from .mapper import Mapper
+from .results import Results
 from .review import Review
+from .saved_maps import open_page
 from .sources import Sources
 from .tools import LabelTools
 from .training import Trainer
@@ -55,7 +55,8 @@ class Panel(QgsDockWidget):
         self.review = Review(self.canvas, form, say)
         self.advice = Advice(iface, self.review, self.link, attempt)
         self.tools = LabelTools(iface, form, self.link, attempt, say)
-        self.keys = Keys(iface, self.tools.outlining, self.review, attempt)
+        self.results = Results(iface, self.sources, self.later)
+        self.keys = Keys(iface, self.tools.outlining, self.review, self.results, attempt)
         self._labels_digest = self._why_no_imagery = ""
         self._is_closed = False
         self._connect_buttons()
@@ -79,7 +80,7 @@ class Panel(QgsDockWidget):
             form.report: self._open_report,
             form.map_later: on_latest_labels(self.later.map_it),
             form.change: on_latest_labels(self.later.compare),
-            form.change_report: lambda: _open(self.later.report),
+            form.change_report: lambda: open_page(self.later.report),
             form.cancel: self._cancel,
         }
         for button, action in actions.items():
@@ -104,6 +105,7 @@ class Panel(QgsDockWidget):
             (self.tools.outlining.previewing, self._refresh),
             (self.form.later.layerChanged, self._refresh),
             (self.form.flip.toggled, self._leave_labelling),
+            (self.form.tabs.currentChanged, self._leave_labelling),
             (self.closed, self._on_closed),
             (self.opened, self._on_opened),
         ]
@@ -163,6 +165,7 @@ class Panel(QgsDockWidget):
         form.offer_later_flight(can_run=can_run, has_report=bool(self.later.report))
         form.progress.setVisible(busy)
         form.cancel.setVisible(busy)
+        self.results.refresh(busy=busy)
         self.tools.show_current()
         self.keys.enable()
 
@@ -172,11 +175,13 @@ class Panel(QgsDockWidget):
         self.trainer.restore()
         self.sources.restore()
         self.later.restore()
+        self.results.restore()
         self._attempt(partial(self.class_list.when_read, self.trainer.recall))
 
     def _store(self, *_: object) -> None:
         self.sources.store()
         self.later.store()
+        self.results.store()
         self.visibility.store()
         self.trainer.store()
 
@@ -223,7 +228,7 @@ class Panel(QgsDockWidget):
 
     def _leave_labelling(self) -> None:
         """The labels are the first flight's, so none is drawn over the later one."""
-        if self.form.flip.isChecked():
+        if self.form.flip.isChecked() or self.form.shows_results:
             self.advice.stop()
             self.tools.put_away()
 
@@ -232,6 +237,7 @@ class Panel(QgsDockWidget):
         self._is_closed = True
         self.advice.stop()
         self.tools.put_away()
+        self.results.put_away()
         self.visibility.show()
         self._switch_live_map()
         self.tools.outlining.keep(lambda: self.link.stop() if self._is_closed else None)
@@ -264,19 +270,22 @@ class Panel(QgsDockWidget):
 
     def _open_report(self) -> None:
         if self.trainer.latest is not None:
-            _open(str(self.trainer.latest.report))
+            open_page(str(self.trainer.latest.report))
 
     def shut_down(self) -> None:
         self._is_closed = True
         self.blockSignals(True)
         for signal, slot in self._outside_signals():
             signal.disconnect(slot)
-        for part in (self.review, self.tools, self.sources, self.visibility, self.live):
+        for part in (
+            self.results,
+            self.review,
+            self.tools,
+            self.sources,
+            self.visibility,
+            self.live,
+        ):
             part.close()
         self.link.stop(wait=True)
         for worker in (self.jobs, self.trainer, self.class_list):
             worker.close()
-
-
-def _open(page: str) -> None:
-    QDesktopServices.openUrl(QUrl.fromLocalFile(page))

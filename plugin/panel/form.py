@@ -5,18 +5,15 @@ from __future__ import annotations
 from typing import Any
 
 from qgis.core import Qgis
-from qgis.gui import QgsFieldComboBox, QgsMapLayerComboBox
+from qgis.gui import QgsFieldComboBox
 from qgis.PyQt.QtCore import Qt
-from qgis.PyQt.QtGui import QColor, QIcon, QPixmap
 from qgis.PyQt.QtWidgets import (
     QFormLayout,
-    QHBoxLayout,
     QHeaderView,
     QLabel,
     QProgressBar,
-    QPushButton,
     QScrollArea,
-    QSlider,
+    QTabWidget,
     QTreeWidget,
     QTreeWidgetItem,
     QVBoxLayout,
@@ -28,63 +25,20 @@ from ...engine.tasks.labelling import TOLERANCES
 from ...engine.tasks.names import class_key
 from ..choices import Choices, class_field
 from .legend import KEYS
+from .results_form import ResultsForm
 from .snapshot import Total
+from .widgets import (
+    SLIDER_STEPS,
+    layer_box,
+    push_button,
+    raster_or_none,
+    row_of,
+    slider_of,
+    swatch,
+    text_area,
+)
 
 _NAME = Qt.ItemDataRole.UserRole
-_SLIDER_STEPS = 20
-_STRETCHED = (QgsMapLayerComboBox, QProgressBar, QSlider)
-
-
-def _button(text: str, tip: str, *, checkable: bool = False) -> QPushButton:
-    button = QPushButton(text)
-    button.setToolTip(tip)
-    button.setCheckable(checkable)
-    button.setMinimumWidth(button.fontMetrics().horizontalAdvance(f"{text}MM"))
-    return button
-
-
-def _row(*widgets: QWidget) -> QHBoxLayout:
-    row = QHBoxLayout()
-    for widget in widgets:
-        row.addWidget(widget, 1 if isinstance(widget, _STRETCHED) else 0)
-    return row
-
-
-def _layers(kind: Qgis.LayerFilter) -> QgsMapLayerComboBox:
-    box = QgsMapLayerComboBox()
-    box.setFilters(kind)
-    box.setExcludedProviders(["wms", "wcs", "arcgismapserver"])
-    box.setMinimumContentsLength(8)
-    box.setSizeAdjustPolicy(box.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
-    return box
-
-
-def _raster_or_none() -> QgsMapLayerComboBox:
-    box = _layers(Qgis.LayerFilter.RasterLayer)
-    box.setAllowEmptyLayer(True, "none")
-    box.setCurrentIndex(0)
-    return box
-
-
-def _slider(tip: str) -> QSlider:
-    slider = QSlider(Qt.Orientation.Horizontal)
-    slider.setToolTip(tip)
-    slider.setRange(0, _SLIDER_STEPS)
-    slider.setValue(_SLIDER_STEPS // 2)
-    slider.setPageStep(2)
-    return slider
-
-
-def _text(lines: int) -> QLabel:
-    label = QLabel()
-    label.setTextFormat(Qt.TextFormat.PlainText)
-    label.setWordWrap(True)
-    label.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
-    label.setAlignment(Qt.AlignmentFlag.AlignTop)
-    label.setMinimumWidth(1)  # or a long path would widen the panel
-    # Room is kept, so that no button moves from under the mouse.
-    label.setMinimumHeight(lines * label.fontMetrics().lineSpacing())
-    return label
 
 
 class _ClassTree(QTreeWidget):
@@ -108,75 +62,91 @@ class _ClassTree(QTreeWidget):
 class Form(QWidget):
     def __init__(self) -> None:
         super().__init__()
-        self.image = _layers(Qgis.LayerFilter.RasterLayer)
-        self.lidar, self.later, self.later_lidar = (_raster_or_none() for _ in range(3))
-        self.labels = _layers(Qgis.LayerFilter.PolygonLayer)
-        self.new = _button("New…", "Create a label layer for this image")
+        self.image = layer_box(Qgis.LayerFilter.RasterLayer)
+        self.lidar, self.later, self.later_lidar = (raster_or_none() for _ in range(3))
+        self.labels = layer_box(Qgis.LayerFilter.PolygonLayer)
+        self.new = push_button("New…", "Create a label layer for this image")
         self.field, self.field_title = QgsFieldComboBox(), QLabel("Class field")
         self.field.setAllowEmptyFieldName(True)
         self.classes = _ClassTree()
-        self.add_class = _button("Add class…", "Add a class to the legend")
-        self.edit_class = _button("Edit class", "Rename, merge, recolour, move or delete it")
-        self.undo = _button("Undo", "Take back the last change to the labels or the classes")
-        self.save = _button("Save", "Save the labels and the classes")
-        self.draw = _button("Draw", "Click the corners of a polygon", checkable=True)
-        self.brush = _button("Brush", "Paint with the chosen class", checkable=True)
-        self.eraser = _button("Eraser", "Wipe out labels of any class", checkable=True)
-        self.outline = _button("Outline", "Click in a stand for its outline", checkable=True)
+        self.add_class = push_button("Add class…", "Add a class to the legend")
+        self.edit_class = push_button("Edit class", "Rename, merge, recolour, move or delete it")
+        self.undo = push_button("Undo", "Take back the last change to the labels or the classes")
+        self.save = push_button("Save", "Save the labels and the classes")
+        self.draw = push_button("Draw", "Click the corners of a polygon", checkable=True)
+        self.brush = push_button("Brush", "Paint with the chosen class", checkable=True)
+        self.eraser = push_button("Eraser", "Wipe out labels of any class", checkable=True)
+        self.outline = push_button("Outline", "Click in a stand for its outline", checkable=True)
         self.label_tools = (self.draw, self.brush, self.eraser, self.outline)
-        self.tolerance = _slider("How far an outline spreads")
-        self.live = _button("Live map", "Map the view after each label", checkable=True)
+        self.tolerance = slider_of("How far an outline spreads")
+        self.live = push_button("Live map", "Map the view after each label", checkable=True)
         self.live.setChecked(True)
-        self.hide_map = _button("Hide (H)", "Hide the map, to judge the ground", checkable=True)
-        self.doubt = _button(
+        self.hide_map = push_button("Hide (H)", "Hide the map, to judge the ground", checkable=True)
+        self.doubt = push_button(
             "Unsure (U)", "Show where the model is unsure or the ground unfamiliar", checkable=True
         )
-        self.opacity = _slider("The live map's opacity")
-        self.accuracy = _text(lines=3)
-        self.suggest = _button("Suggest", "Step through the places where a label teaches the most")
-        self.check = _button("Check", "Step through the problems in the labels, and fix them")
-        self.map_site = _button(
+        self.opacity = slider_of("The live map's opacity")
+        self.accuracy = text_area(lines=3)
+        self.suggest = push_button(
+            "Suggest", "Step through the places where a label teaches the most"
+        )
+        self.check = push_button("Check", "Step through the problems in the labels, and fix them")
+        self.map_site = push_button(
             "Map the site",
             "Map the whole image, and save map, model and report in a new folder beside the labels",
         )
-        self.report = _button("Report", "Open the accuracy report of the last training")
+        self.report = push_button("Report", "Open the accuracy report of the last training")
         self.later_lidar_title = QLabel("Later height")
-        self.map_later = _button("Map it", "Map the later flight with the first one's model")
-        self.change = _button("Change", "Find what has changed between the two flights")
-        self.flip = _button("Flip (F)", "Show the later flight, or the first", checkable=True)
-        self.change_report = _button(
+        self.map_later = push_button("Map it", "Map the later flight with the first one's model")
+        self.change = push_button("Change", "Find what has changed between the two flights")
+        self.flip = push_button("Flip (F)", "Show the later flight, or the first", checkable=True)
+        self.change_report = push_button(
             "Its report", "Open the report of the last change that was found"
         )
         self.progress = QProgressBar()
-        self.cancel = _button("Cancel", "Stop the work")
+        self.cancel = push_button("Cancel", "Stop the work")
         policy = self.cancel.sizePolicy()
         policy.setRetainSizeWhenHidden(True)
         self.cancel.setSizePolicy(policy)
-        self.status = _text(lines=5)
+        self.status = text_area(lines=5)
+        self.results, self.tabs = ResultsForm(), QTabWidget()
         self._lay_out()
 
     def _lay_out(self) -> None:
         sources = QFormLayout()
         sources.addRow("Image", self.image)
         sources.addRow("Height", self.lidar)
-        sources.addRow("Labels", _row(self.labels, self.new))
+        sources.addRow("Labels", row_of(self.labels, self.new))
         sources.addRow(self.field_title, self.field)
-        column = QVBoxLayout(self)
+        labelling = QWidget()
+        column = QVBoxLayout(labelling)
         column.addLayout(sources)
         column.addWidget(self.classes, 1)
-        column.addLayout(_row(self.add_class, self.edit_class, self.undo, self.save))
-        column.addLayout(_row(*self.label_tools))
-        column.addLayout(_row(self.live, self.hide_map, self.doubt))
-        column.addLayout(_row(QLabel("Opacity"), self.opacity, QLabel("Tolerance"), self.tolerance))
+        column.addLayout(row_of(self.add_class, self.edit_class, self.undo, self.save))
+        column.addLayout(row_of(*self.label_tools))
+        column.addLayout(row_of(self.live, self.hide_map, self.doubt))
+        column.addLayout(
+            row_of(QLabel("Opacity"), self.opacity, QLabel("Tolerance"), self.tolerance)
+        )
         column.addWidget(self.accuracy)
-        column.addLayout(_row(self.suggest, self.check, self.map_site, self.report))
+        column.addLayout(row_of(self.suggest, self.check, self.map_site, self.report))
         later = QFormLayout()
         later.addRow("Later flight", self.later)
         later.addRow(self.later_lidar_title, self.later_lidar)
         column.addLayout(later)
-        column.addLayout(_row(self.map_later, self.change, self.flip, self.change_report))
-        column.addLayout(_row(self.progress, self.cancel))
-        column.addWidget(self.status)
+        column.addLayout(row_of(self.map_later, self.change, self.flip, self.change_report))
+        self.tabs.setDocumentMode(True)
+        for page, title in ((labelling, "Label and map"), (self.results, "Results")):
+            page.layout().setContentsMargins(0, 4, 0, 0)
+            self.tabs.addTab(page, title)
+        whole = QVBoxLayout(self)
+        whole.addWidget(self.tabs, 1)
+        whole.addLayout(row_of(self.progress, self.cancel))
+        whole.addWidget(self.status)
+
+    @property
+    def shows_results(self) -> bool:
+        return self.tabs.currentWidget() is self.results
 
     def offer_later_flight(self, *, can_run: bool, has_report: bool) -> None:
         has_later = self.later.currentLayer() is not None
@@ -217,11 +187,11 @@ class Form(QWidget):
     @property
     def tolerance_factor(self) -> float:
         least, most = TOLERANCES
-        return float(least * (most / least) ** (self.tolerance.value() / _SLIDER_STEPS))
+        return float(least * (most / least) ** (self.tolerance.value() / SLIDER_STEPS))
 
     @property
     def opacity_share(self) -> float:
-        return float(self.opacity.value() / _SLIDER_STEPS)
+        return float(self.opacity.value() / SLIDER_STEPS)
 
     @property
     def chosen(self) -> str | None:
@@ -255,9 +225,7 @@ class Form(QWidget):
                     scores.get(class_key(entry.name), ""),
                 ]
             )
-            swatch = QPixmap(12, 12)
-            swatch.fill(QColor(entry.colour))
-            item.setIcon(1, QIcon(swatch))
+            item.setIcon(1, swatch(entry.colour))
             item.setData(0, _NAME, entry.name)
             for number in (2, 3, 4):
                 item.setTextAlignment(

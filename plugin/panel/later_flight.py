@@ -14,7 +14,7 @@ from ..handover import Handover
 from ..loading import MADE_BY
 from ..styles import style_new
 from .class_list import ClassList
-from .mapper import Mapper, add_over
+from .mapper import OF_IMAGE, Mapper, add_over
 from .saved_maps import flight_name, new_folder_name, results_home
 
 _RESULTS = (  # from the top down: the result's key, the layer's title, and whether it is ticked
@@ -82,6 +82,9 @@ class LaterFlight:
                     layer = kind(result[key], f"Calluna: {title} ({name}, {time:%Y-%m-%d %H:%M})")
                     style_new(layer, result)
                     layer.setCustomProperty(MADE_BY, task.name)
+                    layer.setCustomProperty(
+                        OF_IMAGE, (first if key == "before" else later).image.id()
+                    )
                     add_over(layer, (*first[:2], *later[:2]), is_shown=is_shown)
             self.mapper.visibility.show()
             self.report = result["report"]

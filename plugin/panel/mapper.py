@@ -20,6 +20,7 @@ from .visibility import Visibility
 from .warning_bar import WarningBar
 from .work import Attempt, Jobs
 
+OF_IMAGE = "calluna/image"  # a map layer's property: the id of the layer that was mapped
 _OPACITY = 0.6
 _SCORES = {"confidence": "confidence", "unfamiliar": "unfamiliar ground"}
 
@@ -83,7 +84,7 @@ class Mapper:
                 shade_score(scores, role)
                 _add_map(scores, choices, is_shown=False)
             self.visibility.show()
-            self.say(f"{_verdict(result)} Saved in {folder}")
+            self.say(f"{_verdict(result)} The tab Results goes on from here. Saved in {folder}")
 
         self.jobs.run(task, handover, show)
 
@@ -100,6 +101,7 @@ def _verdict(result: dict[str, Any]) -> str:
 def _add_map(layer: QgsMapLayer, choices: Choices, *, is_shown: bool = True) -> None:
     layer.setOpacity(_OPACITY)
     layer.setCustomProperty(MADE_BY, "classify")
+    layer.setCustomProperty(OF_IMAGE, choices.image.id())
     add_over(layer, choices[:2], is_shown=is_shown)
 
 

@@ -6,9 +6,12 @@ import os
 import re
 import shutil
 from datetime import datetime
+from itertools import chain, count
 from pathlib import Path
 
 from qgis.core import QgsMapLayer, QgsProcessingUtils, QgsProject
+from qgis.PyQt.QtCore import QUrl
+from qgis.PyQt.QtGui import QDesktopServices
 
 from ..handover import file_of, is_temporary
 
@@ -32,6 +35,19 @@ def results_home(labels: QgsMapLayer, image: QgsMapLayer) -> Path:
     return Path(QgsProcessingUtils.tempFolder(), "calluna")
 
 
+def new_file_beside(map_layer: QgsMapLayer, title: str, suffix: str) -> Path:
+    """For a result of this map. No earlier file is replaced, as it may hold field work."""
+    file, home = file_of(map_layer), results_home(map_layer, map_layer)
+    folder = file.parent if file and file.parent == home.parent else home
+    # A tidied map's results go by the name of the map that it came from.
+    own = re.sub(r"_?tidied(_\d+)?$", "", file.stem) if file else ""
+    stem = title if own in ("map", "") else f"{own}_{title}"
+    taken = {path.stem.casefold() for path in folder.glob("*")}
+    numbered = (f"{stem}_{number}" for number in count(2))
+    name = next(n for n in chain([stem], numbered) if n.casefold() not in taken)
+    return folder / f"{name}.{suffix}"
+
+
 def new_folder_name(flight: str, time: datetime) -> str:
     """No folder is used twice, as nothing about a path or a name shows that a flight is new."""
     name = "_".join(re.findall(r"[\w-]+", flight))[:_LONGEST_NAME]
@@ -44,3 +60,7 @@ def save_in_new_folder(files: list[Path], home: Path, flight: str, time: datetim
     for file in files:
         shutil.copyfile(file, folder / file.name)
     return folder
+
+
+def open_page(page: str) -> None:
+    QDesktopServices.openUrl(QUrl.fromLocalFile(page))

@@ -13,7 +13,7 @@ from qgis.PyQt.QtWidgets import QFileDialog, QMenu
 from ...engine.tasks.labelling import Annotate
 from ...engine.tasks.names import CLASS_FIELD
 from .. import choices
-from ..choices import SCOPE, class_field, is_map
+from ..choices import SCOPE, class_field, is_map, is_result
 from ..handover import Handover, file_of
 from . import legend
 from .form import Form
@@ -33,6 +33,7 @@ class Sources(QObject):
         self._labels: object = None
         self._watched: list[str] = []
         self._map_ids: list[str] = []
+        self._result_ids: list[str] = []
         # A result gets its marks only after it is added, and a project loads layer by layer.
         self._updating = QTimer(self, singleShot=True, interval=0, timeout=self._update)
         QgsProject.instance().layersAdded.connect(self._update_soon)
@@ -83,6 +84,14 @@ class Sources(QObject):
             self._map_ids = ids
             for box in (self.form.image, self.form.lidar, self.form.later, self.form.later_lidar):
                 box.setExceptedLayerList(maps)
+        self.leave_out_results()
+
+    def leave_out_results(self, *coming: QgsMapLayer) -> None:
+        """An empty box would take the first polygons that come for the labels."""
+        results = [*filter(is_result, QgsProject.instance().mapLayers().values()), *coming]
+        if (ids := sorted(layer.id() for layer in results)) != self._result_ids:
+            self._result_ids = ids
+            self.form.labels.setExceptedLayerList(results)
 
     def _changed(self, *_: object) -> None:
         """QGIS's boxes signal more often than their layer changes."""
@@ -161,10 +170,10 @@ class Sources(QObject):
 
     def _open(self, path: Path) -> None:
         layer = QgsVectorLayer(f"{path}|layername=labels", path.stem)
-        _add_on_top(layer)
+        add_on_top(layer)
         self.form.labels.setLayer(layer)
 
 
-def _add_on_top(layer: QgsMapLayer) -> None:
+def add_on_top(layer: QgsMapLayer) -> None:
     project = QgsProject.instance()
     project.layerTreeRoot().insertLayer(0, project.addMapLayer(layer, False))

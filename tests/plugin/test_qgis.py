@@ -199,6 +199,24 @@ def test_a_second_flight_in_the_panel(newest_qgis, tmp_path):
     assert_all_passed(newest_qgis.script("resurvey", given), "resurvey")
 
 
+def test_from_a_map_to_the_report_in_the_real_window(qgis, site, tmp_path):
+    names = tmp_path / "names.csv"
+    rows = [f"{name},Plant {number},Planta {number}" for number, name in enumerate(kinds.NAMES)]
+    names.write_text("\n".join(["class,common,latin", *rows]), "utf-8")
+    fields = {"name": ["West"], "owner": ["State"]}
+    given = {
+        "work": tmp_path,
+        "image": site["image"],
+        "map": api.tidy(map=site["map"], legend=names, out=tmp_path / "map.tif")["map"],
+        "titles": [f"Plant {number} (Planta {number})" for number in range(3)],
+        "on_first_class": METRE_GRID @ (8.5, 20.5),
+        "labels": tmp_path / "labels.gpkg",
+        "units": write_features(tmp_path / "units.gpkg", [metres(0, 0, 30, 30)], fields),
+    }
+    api.import_labels(image=site["image"], labels=site["labels"], out=given["labels"])
+    assert_all_passed(qgis.script("results", given), "results")
+
+
 def differences_from_the_engine(qgis, site, cases, folder):
     """Run each (role, kind, command, whether it is a layer of the project) both ways."""
     jobs, runs = [], []

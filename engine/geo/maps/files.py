@@ -183,6 +183,11 @@ class ClassMap(ClassRaster):
         self.cell_pixels = int(self.dataset.tags().get(CELL_TAG, 1))
 
     @property
+    def folder(self) -> Path:
+        """That of the file itself, also where QGIS passed a link to it."""
+        return Path((self.dataset.files or [self.path])[0]).parent
+
+    @property
     def history(self) -> list[str]:
         """What Tidy did to it, as dated sentences."""
         return list(json.loads(self.dataset.tags().get(TIDIED_TAG, "[]")))

@@ -10,6 +10,7 @@ from ..heath import Entry, titles_of
 from ..legend import rgb
 from .features import writing
 
+_DOTS_PER_LETTER = 7
 _CATEGORIES = "Symbology|Labeling|Fields|Forms|AttributeTable"
 _STYLE_COLUMNS = """id INTEGER PRIMARY KEY AUTOINCREMENT, f_table_catalog TEXT, f_table_schema TEXT,
     f_table_name TEXT, f_geometry_column TEXT, styleName TEXT, styleQML TEXT, styleSLD TEXT,
@@ -67,6 +68,7 @@ class Style:
             _options(layer, hollow if outline else looks[shape])
         self._widgets = SubElement(self.root, "fieldConfiguration")
         self._aliases = SubElement(self.root, "aliases")
+        self._hidden: list[str] = []
         self._defaults = SubElement(self.root, "defaults")
 
     def _widget(self, field: str, kind: str) -> Element:
@@ -96,11 +98,19 @@ class Style:
         SubElement(self._aliases, "alias", field=field, name=title)
 
     def hide(self, *fields: str) -> None:
-        """From the form and from the attribute table."""
-        table = SubElement(SubElement(self.root, "attributetableconfig"), "columns")
         for field in fields:
             self._widget(field, "Hidden")
-            SubElement(table, "column", name=field, type="field", hidden="1", width="-1")
+        self._hidden += fields
+
+    def lay_out_table(self, fields: Sequence[str]) -> None:
+        """Last of all: leave the hidden fields out of the table, and give each alias room."""
+        aliases = {alias.get("field"): alias.get("name", "") for alias in self._aliases}
+        columns = SubElement(SubElement(self.root, "attributetableconfig"), "columns")
+        for field in ("fid", *fields):
+            width = _DOTS_PER_LETTER * (len(aliases[field]) + 2) if field in aliases else -1
+            is_hidden = field == "fid" or field in self._hidden
+            looks = {"hidden": str(int(is_hidden)), "width": str(width)}
+            SubElement(columns, "column", looks, name=field, type="field")
 
     def default(self, field: str, expression: str) -> None:
         SubElement(self._defaults, "default", field=field, expression=expression, applyOnUpdate="0")

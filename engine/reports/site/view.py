@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
+import cv2
 import numpy as np
 import rasterio.warp
 from affine import Affine
@@ -22,8 +23,8 @@ from ...runtime import progress
 from ...runtime.prefetch import prefetch
 
 _SIDE = 1600  # pixels: over 200 to the inch across an A4 page
-_READ_SIDE = 2 * _SIDE  # pixels that are picked and then averaged, or a fine texture would flicker
-_TILE, _READERS = 512, 2
+_READ_SIDE = 2 * _SIDE  # at most, as rasters are read at a whole fraction of their size
+_TILE, _READERS = 4096, 2
 _CUT_PERCENTILES = (1, 99)
 
 
@@ -76,15 +77,26 @@ def _read_reduced(image: Raster, view: Grid) -> tuple[np.ndarray, Grid]:
     bands = np.full((image.count, *reduced.shape), np.nan, np.float32)
 
     def read(tile: Box) -> None:
-        values, valid = image.read_every(step, tile.in_pixels(step).moved(box.top, box.left))
-        np.copyto(bands[:, *tile.slices], values, where=valid)
+        pixels = tile.in_pixels(step).moved(box.top, box.left)
+        # Without overviews every block must be decoded, and GDAL's own thinning is slow.
+        values, valid = image.read_every(step if has_overviews else 1, pixels)
+        is_whole = valid.all() or _shrunk(valid * np.uint8(255), tile) == 255
+        for band, layer in zip(bands, values, strict=True):
+            np.copyto(band[tile.slices], _shrunk(layer, tile), where=is_whole)
 
-    tiles = list(reduced.tiles(_TILE))
+    has_overviews = bool(image.dataset.overviews(1))
+    columns = reduced.right if image.in_strips else divide_up(_TILE, step)
+    tiles = list(reduced.tiles(divide_up(_TILE**2, columns * step**2), columns))
     for _ in progress.track(prefetch(read, tiles, _READERS), "Reading the image", len(tiles)):
         pass
+    bands[:, (bands == 0).all(axis=0)] = np.nan  # a black border would flood the page
     if np.isnan(bands).all():
         raise elsewhere
     return bands, image.grid.cropped(box).scaled(step, step)
+
+
+def _shrunk(layer: np.ndarray, tile: Box) -> np.ndarray:
+    return cv2.resize(layer, tile.shape[::-1], interpolation=cv2.INTER_AREA)
 
 
 def _warped(

@@ -46,9 +46,7 @@ def card_of(mapped: ClassMap, given: Path | None) -> Card | None:
         )
     if given:
         return read_card(given)
-    # Behind a link from QGIS, the first of these is the map's own file.
-    folder = Path((mapped.dataset.files or [mapped.path])[0]).parent
-    beside = folder / Path(tags.get("CALLUNA_MODEL_FILE", "")).name
+    beside = mapped.folder / Path(tags.get("CALLUNA_MODEL_FILE", "")).name
     return read_card(beside) if beside.is_file() and checksum(beside) == recorded else None
 
 

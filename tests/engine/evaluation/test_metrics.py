@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics as reference
 
-from engine.evaluation.estimators import StratifiedSample, allocate
+from engine.evaluation.estimators import StratifiedSample
 from engine.evaluation.metrics import (
     calibration_error,
     figures,
@@ -16,7 +16,7 @@ from engine.evaluation.metrics import (
 )
 from engine.evaluation.tally import Tally
 from engine.models.calibration import TemperatureScaler
-from engine.tasks.monitoring import Sample
+from engine.monitoring.design import for_precision
 
 
 @given(st.integers(0, 10**6))
@@ -89,13 +89,11 @@ def test_the_worked_example_of_olofsson_et_al():
     counts = np.array([[66, 0, 5, 4], [0, 55, 8, 12], [1, 0, 153, 11], [2, 1, 9, 313]])
     hectares = np.array([200_000, 150_000, 3_200_000, 6_450_000]) * 0.09
     mapped, true = (index.ravel().repeat(counts.ravel()) for index in np.indices((4, 4)))
-    sample = StratifiedSample(mapped, hectares / hectares.sum(), mapped, true, 4)
-    assert sample.shares.value * hectares.sum() == pytest.approx(
-        [21_158, 11_686, 285_770, 581_386], abs=1
-    )
-    assert sample.shares.margin * hectares.sum() == pytest.approx(
-        [6158, 3756, 15_510, 16_282], abs=1
-    )
+    sample = StratifiedSample(mapped, hectares / hectares.sum(), *np.eye(4)[[mapped, true]])
+    shares = sample.mean(sample.true)
+    assert shares.value * hectares.sum() == pytest.approx([21_158, 11_686, 285_770, 581_386], abs=1)
+    assert shares.margin * hectares.sum() == pytest.approx([6158, 3756, 15_510, 16_282], abs=1)
+    assert sample.correction().value + sample.weights == pytest.approx(shares.value)
     assert np.round(sample.users, 2).tolist() == [
         [0.88, 0.73, 0.93, 0.96],
         [0.07, 0.10, 0.04, 0.02],
@@ -110,15 +108,15 @@ def test_intervals_hold_the_true_area_in_a_thousand_samples():
     truth = rng.choice(4, 200_000, p=[0.45, 0.3, 0.15, 0.1])
     mapped = np.where(rng.random(len(truth)) < 0.75, truth, rng.integers(4, size=len(truth)))
     areas, members = np.bincount(mapped), [np.flatnonzero(mapped == k) for k in range(4)]
-    counts, held = allocate(areas, 0.05, 0.8, Sample.per_class), []
+    counts, held = for_precision(areas, 0.05, 0.8, 50), []
+    error = (np.bincount(truth) - areas) / len(truth)
     for _ in range(1000):
         picks = np.concatenate(
             [rng.choice(cells, n) for cells, n in zip(members, counts, strict=True)]
         )
-        shares = StratifiedSample(
-            mapped[picks], areas / areas.sum(), mapped[picks], truth[picks], 4
-        ).shares
-        held.append(np.abs(shares.value - np.bincount(truth) / len(truth)) <= shares.margin)
+        covers = np.eye(4)[[mapped[picks], truth[picks]]]
+        _, low, high = StratifiedSample(mapped[picks], areas / areas.sum(), *covers).correction()
+        held.append((low <= error) & (error <= high))
     assert np.mean(held, axis=0) == pytest.approx([0.95] * 4, abs=0.02)
 
 

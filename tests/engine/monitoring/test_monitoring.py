@@ -1,10 +1,6 @@
-import sqlite3
-from contextlib import closing
-
 import numpy as np
 import pyproj
 import pytest
-import rasterio
 import shapely
 from affine import Affine
 from hypothesis import given, settings
@@ -13,10 +9,9 @@ from scipy import ndimage
 from support import METRE_GRID, UTM, metres, read_features, write_features, write_map, write_raster
 
 from engine import api
-from engine.commands import patches
 from engine.errors import CallunaError
 from engine.geo.grid import apply_affine, reproject
-from engine.monitoring import zones
+from engine.monitoring import patches, zones
 
 NAMES = ["heather", "grass", "rose"]
 
@@ -26,13 +21,6 @@ def speckled(seed, side=50):
         np.random.default_rng(seed).normal(size=(4, side, side)), (0, 1.5, 1.5)
     )
     return fields.argmax(axis=0)  # 0 is unmapped
-
-
-@pytest.fixture
-def stripes(tmp_path):
-    """60% heather, 30% grass and 10% rose, on 100 m x 100 m."""
-    codes = np.repeat([1, 2, 3], [60, 30, 10])[None].repeat(100, 0)
-    return write_map(tmp_path / "map.tif", codes, NAMES)
 
 
 def test_cover_counts_parts_of_cells_and_what_was_not_seen(stripes, tmp_path):
@@ -67,6 +55,23 @@ def test_cover_counts_parts_of_cells_and_what_was_not_seen(stripes, tmp_path):
     assert "not pin-point cover" in result["summary"]
     assert "not pin-point cover" in (tmp_path / "cover.csv").read_text("utf-8")
     assert (tmp_path / "cover.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_cover_keeps_the_units_fields_and_measures_each_point(stripes, tmp_path):
+    transect = shapely.multipoints([metres(x, 40, x, 40).envelope.centroid for x in (10, 95)])
+    fields = {"plot": ["T1"], "owner": ["=State"], "Area_m2": [7], "grazed": [np.nan]}
+    units = write_features(tmp_path / "u.gpkg", [transect], fields)
+    options = {"map": stripes, "units": units, "name_field": "plot", "out": tmp_path / "c.gpkg"}
+    for _ in range(2):  # its own table is replaced
+        (unit,) = api.cover(**options, radius=2)["units"]
+    assert [unit[f"{name}_percent"] for name in NAMES] == pytest.approx([50, 0, 50], abs=1e-3)
+    assert unit["area_m2"] == pytest.approx(8 * np.pi, rel=1e-4)
+    assert (unit["owner"], unit["unit_Area_m2"], unit["grazed"]) == ("=State", 7, None)
+    table = tmp_path / "c.csv"
+    assert ",'=State,7,," in table.read_text("utf-8")
+    table.write_bytes(table.read_bytes().replace(b",meaning", b",my notes,meaning"))
+    with pytest.raises(CallunaError, match="left alone"):
+        api.cover(**options, radius=2)
 
 
 def test_plots_given_as_points_need_a_radius(stripes, tmp_path):
@@ -125,9 +130,12 @@ def test_patches_are_whole_whatever_the_tiles(tmp_path_factory, seed, tile, smal
     shapes, found = read_features(folder / "p.gpkg")
     roses = ndimage.label(codes == 3)[0]
     sizes = np.bincount(roses.ravel())[1:]
-    assert found["area_m2"][found["class"] == "rose"].tolist() == sorted(
-        sizes[sizes >= smallest], reverse=True
-    )
+    assert sorted(found["area_m2"][found["class"] == "rose"]) == sorted(sizes[sizes >= smallest])
+    api.patches(**options, classes=["Rose, 1"], min_area=smallest, out=folder / "whole.gpkg")
+    whole = read_features(folder / "whole.gpkg")[1]
+    assert {*zip(found["x"], found["y"], strict=True)} == {
+        *zip(whole["x"], whole["y"], strict=True)
+    }
     assert shapely.is_valid(shapes).all()
     assert shapely.contains_xy(shapes, found["x"], found["y"]).all()
     first = np.flatnonzero(found["class"] == "rose")[0]
@@ -149,75 +157,3 @@ def test_no_patches_is_an_empty_list_and_an_unknown_class_is_refused(tmp_path):
             map=write_map(tmp_path / "plain.tif", np.ones((5, 5)), NAMES, crs=None),
             out=tmp_path / "c.gpkg",
         )
-
-
-def visited(points, path, truth):
-    """The sample as it comes back from the field."""
-    shapes, fields = read_features(points)
-    x = shapely.get_x(shapes) - 500_000
-    return write_features(
-        path, shapes, {**fields, "class": [truth(at, metres) for at, metres in enumerate(x)]}
-    )
-
-
-def test_a_sample_is_stratified_sized_and_blind(stripes, tmp_path):
-    result = api.sample(map=stripes, out=tmp_path / "s.gpkg")
-    shapes, fields = read_features(tmp_path / "s.gpkg")
-    assert [stratum["points"] for stratum in result["strata"]] == [
-        148,
-        74,
-        50,
-    ]  # of 246 for 80% +- 5
-    with rasterio.open(stripes) as drawn:
-        assert [
-            NAMES[code - 1] for (code,) in drawn.sample(shapely.get_coordinates(shapes))
-        ] == fields["stratum"].tolist()
-    assert set(fields["radius_m"]) == {3}
-    assert "heather" not in (tmp_path / "s.gpx").read_text()
-    with closing(sqlite3.connect(tmp_path / "s.gpkg")) as database:
-        assert database.execute("PRAGMA user_version").fetchone() == (10300,)
-        assert (
-            'type="ValueMap"' in database.execute("SELECT styleQML FROM layer_styles").fetchone()[0]
-        )
-    with pytest.raises(CallunaError, match="less than the position error"):
-        api.sample(map=stripes, radius=1, out=tmp_path / "s.gpkg")
-
-
-def test_assessing_a_sample_corrects_the_areas(stripes, tmp_path):
-    api.sample(map=stripes, precision=0.03, position_error=0, out=tmp_path / "s.gpkg")
-    reference = visited(
-        tmp_path / "s.gpkg",
-        tmp_path / "v.gpkg",
-        lambda at, x: None if at < 4 else NAMES[(x > 45) * 1 + (x > 90)],
-    )
-    result = api.assess(map=stripes, reference=reference, out=tmp_path / "a.html")
-    heather = result["areas"][0]
-    assert result["area_adjusted"]
-    assert result["not_visited"] == 4
-    assert heather["mapped_m2"] == 6000
-    assert heather["interval_m2"][0] < 4500 < heather["interval_m2"][1] < 5000
-    assert result["areas"][2]["interval_m2"] is None  # no error was seen, which proves no certainty
-    assert result["overall_accuracy"] == pytest.approx(0.85, abs=0.03)
-    assert "Class areas" in (tmp_path / "a.html").read_text("utf-8")
-    with pytest.raises(CallunaError, match="left alone"):
-        api.sample(map=stripes, out=reference)
-
-
-def test_a_point_is_compared_over_its_plot_and_unmapped_ones_are_reported(tmp_path):
-    codes = np.ones((100, 100))
-    codes[::10, ::10] = 2  # specks that no 3 m plot is dominated by
-    api.sample(map=write_map(tmp_path / "map.tif", codes, NAMES), out=tmp_path / "s.gpkg")
-    reference = visited(tmp_path / "s.gpkg", tmp_path / "v.gpkg", lambda *_: "heather")
-    codes[:, :25] = 0
-    result = api.assess(map=write_map(tmp_path / "part.tif", codes, NAMES), reference=reference)
-    assert result["overall_accuracy"] == 1
-    assert 30 < result["unmapped"] < 90
-
-
-def test_a_stratum_without_visits_supports_no_estimate(stripes, tmp_path):
-    api.sample(map=stripes, out=tmp_path / "s.gpkg")
-    reference = visited(
-        tmp_path / "s.gpkg", tmp_path / "v.gpkg", lambda _, x: "grass" if x < 90 else None
-    )
-    with pytest.raises(CallunaError, match="strata: 'rose'"):
-        api.assess(map=stripes, reference=reference)

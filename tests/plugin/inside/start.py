@@ -34,6 +34,7 @@ def run_checks():
                 if outcomes[name] and given["module"] in (
                     "day",
                     "own_layers",
+                    "results",
                 ):  # each step builds on the last
                     picture = Path(given["report"]).with_name("failure.png")
                     QApplication.primaryScreen().grabWindow(0).save(str(picture))

@@ -42,7 +42,7 @@ def check_each_vector_result_opens_coloured_by_class():
     for algorithm, values, name, classes, count in [
         ("cover", {**MAP, "UNITS": GIVEN["labels"]}, "Cover", NAMES, 9),
         ("patches", {**MAP, "CLASSES": NAMES[1]}, "Patches", NAMES[1:2], 1),
-        ("sample", {**MAP, "OUTPUT": str(WORK / "visits.gpkg")}, "visits", NAMES, 246),
+        ("sample", {**MAP, "OUTPUT": str(WORK / "visits.gpkg")}, "visits", NAMES, 30),
         ("importlabels", LABELLED, "Labels", NAMES, 9),
         ("outline", {**IMAGE, "POINTS": GIVEN["points"]}, "Labels", NAMES, 9),
         ("suggest", {**LABELLED, "COUNT": 3}, "Suggestions", NAMES, 3),
@@ -102,6 +102,16 @@ def check_graphs_open_as_nodes_over_edges():
 def check_an_assessment_is_in_the_results_viewer():
     (report,) = run_dialog("assess", {**MAP, "REFERENCE": GIVEN["labels"]}).reports
     assert NAMES[2] in report.read_text("utf-8")
+
+
+def check_a_tidied_map_opens_with_its_polygons_and_goes_into_a_report():
+    values = {**MAP, "RENAME": f"{NAMES[0]}=Eng", "POLYGONS": TEMPORARY}
+    layers = run_dialog("tidy", values).layers
+    assert (
+        list(palette(layers["Tidied map"])) == categories(layers["Polygons"]) == ["Eng", *NAMES[1:]]
+    )
+    (report,) = run_dialog("report", {"MAP": layers["Tidied map"]}).reports
+    assert "became Eng" in report.read_text("utf-8")
 
 
 def check_results_that_are_no_layers_are_named_in_the_log():
