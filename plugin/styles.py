@@ -56,8 +56,7 @@ def legend_of(layer: QgsMapLayer | None) -> list[Entry]:
 
 def classes_of_map(layer: QgsMapLayer | None) -> list[Entry]:
     """As it is drawn. A label may have been edited, so each is named to the engine by its code."""
-    renderer = layer.renderer() if layer else None
-    if not isinstance(renderer, QgsPalettedRasterRenderer):
+    if layer is None or not isinstance(renderer := layer.renderer(), QgsPalettedRasterRenderer):
         return []
     nodata = layer.dataProvider().sourceNoDataValue(1)
     return [

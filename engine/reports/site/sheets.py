@@ -55,8 +55,8 @@ class Backdrop:
         figure, axes = self._sheet(self._over_pale_ground(classes, legend))
         axes.plot(*stops.T, color="black", linewidth=0.7, path_effects=_HALO)
         disc = {"boxstyle": "circle,pad=0.2", "facecolor": "white", "linewidth": 0.5}
-        for place, number in zip(stops, numbers, strict=True):
-            axes.text(*place, number, size=6, ha="center", va="center", bbox=disc, parse_math=False)
+        for (x, y), number in zip(stops, numbers, strict=True):
+            axes.text(x, y, number, size=6, ha="center", va="center", bbox=disc, parse_math=False)
         return figure
 
     def _over_pale_ground(self, classes: np.ndarray, legend: Legend) -> np.ndarray:
@@ -103,8 +103,8 @@ def _draw_units(axes: Axes, units: Units, view: Grid) -> None:
     parts = shapely.intersection(units.shapes, view.box.polygon)
     for name, spot in zip(units.names, shapely.point_on_surface(parts), strict=True):
         if not spot.is_empty:
-            looks = {"size": 7, "weight": "bold", "ha": "center", "path_effects": _HALO}
-            axes.text(spot.x, spot.y, name[:_LONGEST_NAME], parse_math=False, **looks)
+            text = axes.text(spot.x, spot.y, name[:_LONGEST_NAME], parse_math=False)
+            text.set(size=7, weight="bold", ha="center", path_effects=_HALO)
 
 
 def round_length(most: float) -> float:
