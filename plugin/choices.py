@@ -20,6 +20,7 @@ from qgis.PyQt.QtCore import QThread
 
 from ..engine.tasks.names import CLASS_FIELD
 from .loading import MADE_BY
+from .styles import classes_of_map, legend_of
 
 SCOPE = "Calluna"  # of the entries in a project's file
 _SCORES = ("confidence", "unfamiliarity")  # the bands' descriptions
@@ -60,6 +61,12 @@ def is_map(layer: QgsMapLayer) -> bool:
 
 def is_class_map(layer: QgsMapLayer) -> bool:
     return is_map(layer) and isinstance(layer.renderer(), QgsPalettedRasterRenderer)
+
+
+def is_of_change(layer: QgsMapLayer) -> bool:
+    """A map of change, or the check points that were drawn on one."""
+    entries = classes_of_map(layer) or legend_of(layer)
+    return [entry.title for entry in entries[:2]] == ["same", "changed"]
 
 
 def is_result(layer: QgsMapLayer) -> bool:

@@ -84,12 +84,19 @@ def site(tmp_path_factory):
     return {**files, "field": "class", "model": model, "cloud": kinds.write_cloud(folder)}
 
 
+@pytest.fixture(scope="session", autouse=True)
+def small_yardstick():
+    """Its hundred trees would take a third of each training. Child processes keep them."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("engine.evaluation.forest._TREES", 2)
+        yield
+
+
 @pytest.fixture(scope="module")
 def no_frills():
-    """On the tiny site, charts and the yardstick's trees would take most of the time."""
+    """On the tiny site, charts would take most of the time."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
-        patch.setattr("engine.evaluation.forest._TREES", 1)
         yield
 
 

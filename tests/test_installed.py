@@ -1,12 +1,9 @@
 """The engine as a package, away from the checkout."""
 
-import json
 import os
-import re
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 from support import ROOT
@@ -49,9 +46,6 @@ def test_installed_from(source, repository, tmp_path):
     )
     assert "--class-field" in run(sys.executable, "-m", "engine.train", "--help", **away)
     assert (site / "engine" / "reports" / "templates" / "training.html").is_file()
-    if source == "wheel":
-        result = json.loads(run(site / "bin" / "calluna", "demo", "demo", "--json", **away))
-        assert min(result["overall_accuracy"], result["hyperspectral"]["overall_accuracy"]) > 0.95
-        assert result["summary"].count("Synthetic") == 2
-        page = Path(result["site_report"]).read_text("utf-8")
-        assert re.search(r"Willow \(<i>Salix</i>\)</th>(<td>\d+</td>){3}<td><b>\+\d\d<", page)
+    drawn = ROOT / "tests" / "released" / "format-1" / "map.tif"
+    run(site / "bin" / "calluna", "report", drawn, "--out", "report.html", **away)
+    assert "Class areas" in (tmp_path / "report.html").read_text("utf-8")

@@ -6,17 +6,16 @@ from pathlib import Path
 import numpy as np
 import shapely
 
-from ..errors import CallunaError
+from ..errors import CallunaError, listing
 from ..geo.areas import discs, nominal_metres
 from ..geo.grid import HALF_DIAGONAL, Grid, reproject
 from ..geo.labels.shapes import only_areas
 from ..geo.vectors.features import Features, own_legend, read_features
-from ..io.tables import NO_VALUE, parse_number
+from ..monitoring.answers import read_answers
+from ..runtime import progress
 from ..tasks.names import CLASS_FIELD, SUGGESTED, fold
 from .layer import LAYER
 
-_FOUND = ("yes", "y", "found", "true", "1", "x")
-_NOT_FOUND = ("no", "n", "not found", "false", "0")
 _SAME_LABEL = 0.99  # of its area: an answer that is covered so far is in the layer already
 
 
@@ -29,14 +28,8 @@ def as_labels(listed: Features, grid: Grid, radius: float) -> Features:
 
     The model chose these places, so they count as suggested and validate nothing.
     """
-    answers = np.array(list(map(fold, listed.names("found"))), object)
-    instead, around = (_optional(listed, name) for name in ("instead", "around"))
-    is_found, is_blank = np.isin(answers, _FOUND), np.isin(answers, NO_VALUE)
-    is_refuted = np.isin(answers, _NOT_FOUND) | (is_blank & (instead != ""))
-    if (unclear := ~(is_found | is_refuted | is_blank)).any():
-        raise CallunaError(
-            f"{listed.path} has '{answers[unclear][0]}' in the field 'found'. Write yes or no."
-        )
+    is_found, is_refuted = read_answers(listed)
+    instead, around = listed.texts("instead"), listed.texts("around")
     rows = np.flatnonzero(is_found | is_refuted)
     if not len(rows):
         raise CallunaError(
@@ -49,7 +42,7 @@ def as_labels(listed: Features, grid: Grid, radius: float) -> Features:
     notes = [
         f"Patch {patch}: {remark} {note}".strip()
         for patch, remark, note in zip(
-            listed.names("patch"), remarks, _optional(listed, "notes"), strict=True
+            listed.names("patch"), remarks, listed.texts("notes"), strict=True
         )
     ]
     fields = {name: column[rows] for name, column in listed.fields.items()} | {
@@ -69,27 +62,28 @@ def without_known(answers: Features, layer: Path) -> Features:
     known = shapely.make_valid(reproject(labels.shapes, labels.crs, answers.crs))
     new, old = shapely.STRtree(known).query(answers.shapes, "intersects")
     shared = shapely.area(shapely.intersection(answers.shapes[new], known[old]))
-    is_same = shared >= _SAME_LABEL * shapely.area(answers.shapes[new])
-    is_same &= answers.names(CLASS_FIELD)[new] == labels.names(CLASS_FIELD)[old]
-    rows = np.setdiff1d(np.arange(len(answers.ids)), new[is_same])
+    is_covered = shared >= _SAME_LABEL * shapely.area(answers.shapes[new])
+    classes, known_classes = (
+        np.array(list(map(fold, one.names(CLASS_FIELD))), object) for one in (answers, labels)
+    )
+    agrees = classes[new] == known_classes[old]
+    rows = np.setdiff1d(np.arange(len(answers.ids)), new[is_covered & agrees])
+    if len(disputed := np.intersect1d(new[is_covered & ~agrees], rows)):
+        progress.warn(
+            f"The answers on patch {listing(answers.names('patch')[disputed])} lie on labels of "
+            "another class, so neither counts there. Erase the labels that are wrong."
+        )
+    listed = {fold(entry.name) for entry in own_legend(layer) or ()}
+    if added := sorted(set(classes[rows]) - listed - {""}):
+        progress.warn(f"The answers add {listing(added)} to the classes of {layer}.")
     fields = {name: column[rows] for name, column in answers.fields.items()}
     return replace(answers, shapes=answers.shapes[rows], ids=answers.ids[rows], fields=fields)
 
 
-def _optional(listed: Features, field: str) -> np.ndarray:
-    if listed.find(field) is None:
-        return np.full(len(listed.ids), "", object)
-    return np.array(
-        ["" if fold(text) in NO_VALUE else text for text in listed.names(field)], object
-    )
-
-
 def _seen_ground(listed: Features, rows: np.ndarray, grid: Grid, radius: float) -> np.ndarray:
     """In pixels. A list that came back as a table has lost its outlines."""
-    degrees = [
-        list(map(parse_number, listed.names(axis)[rows])) for axis in ("longitude", "latitude")
-    ]
-    if not np.isfinite(places := np.array(degrees, float).T).all():
+    places = np.column_stack([listed.numbers("longitude"), listed.numbers("latitude")])[rows]
+    if not np.isfinite(places).all():
         raise CallunaError(
             f"An answered patch of {listed.path} has no longitude and latitude. Draw what the "
             "crew found elsewhere as labels instead."

@@ -17,11 +17,11 @@ from ..io.tables import write_table
 from ..monitoring.patches import find_patches, place_fields
 from ..monitoring.units import Units
 from ..monitoring.zones import class_areas_in
+from ..tasks.change import WHOLE_SITE
 from ..tasks.limits import MAX_FEATURES
 from .maps import CANNOT_TELL, CHANGED, STATES
 
 Row = dict[str, Any]
-_WHOLE_SITE = "Whole site"
 _FEWEST_CELLS = 4  # of a patch in the layer
 
 
@@ -56,7 +56,7 @@ def from_to(areas: np.ndarray, legend: Legend) -> list[Row]:
 
 def gain_and_loss(areas: np.ndarray, maps: Maps, units: Units | None) -> list[Row]:
     """For the whole site, and then for each unit. Only ground that both flights have counts."""
-    names, sums = [_WHOLE_SITE], [(areas.sum(axis=2), areas.sum(axis=1))]
+    names, sums = [WHOLE_SITE], [(areas.sum(axis=2), areas.sum(axis=1))]
     if units:
         of_units = (
             class_areas_in(units.shapes, mapped, lambda box: maps.change.read(box) + 1, 4)[:, 1:]

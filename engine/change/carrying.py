@@ -63,7 +63,7 @@ def carry_labels(job: Change, flights: Flights, context: DistributedContext) -> 
     unchecked = seen_again[:0] if flights.look_alike else seen_again
     with progress.span(0, 0.3), progress.without_messages():
         pair = _pair(flights, source.labels, unchecked, source.legend)
-        judge = learn_model(training, pair, context)[0]
+        judge = learn_model(training, pair, context, yardstick=False)[0]
     with progress.span(0.3, 0.5):
         review = review_labels(judge, flights, seen_again)
     first, seen_again = (
@@ -74,7 +74,8 @@ def carry_labels(job: Change, flights: Flights, context: DistributedContext) -> 
     is_changed = became != UNKNOWN
     later = _outside(seen_again[~is_changed], own) + own
     with progress.span(0.5, 1):
-        model = learn_model(training, _pair(flights, first, later, legend), context)[0]
+        pair = _pair(flights, first, later, legend)
+        model = learn_model(training, pair, context, yardstick=False)[0]
     return Carried(
         model=model,
         later=later,

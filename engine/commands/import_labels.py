@@ -1,5 +1,6 @@
 """The Import labels task."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -25,14 +26,17 @@ def run(job: ImportLabels) -> Result:
     grid = read_grid(job.image)
     field = job.class_field or CLASS_FIELD
     source = read_features(job.labels, field, job.layer, job.labels_crs)
-    if is_work_list(source):
-        field, source = CLASS_FIELD, without_known(as_labels(source, grid, job.radius), job.out)
-        if not len(source.ids):
-            summary = f"{job.out} has all the answers already."
-            return {"labels": str(job.out), "imported": 0, "summary": summary}
+    if is_answered := is_work_list(source):
+        field, source = CLASS_FIELD, as_labels(source, grid, job.radius)
     names = source.names(field).tolist()
     if job.rename:
         names = _renamed(names, job.rename)
+    if is_answered:
+        renamed = replace(source, fields={**source.fields, field: np.array(names, object)})
+        source = without_known(renamed, job.out)
+        if not (names := source.names(field).tolist()):
+            summary = f"{job.out} has all the answers already."
+            return {"labels": str(job.out), "imported": 0, "summary": summary}
     kept = np.flatnonzero(
         (np.array(names, object) != "") & (shapely.get_num_coordinates(source.shapes) > 0)
     )

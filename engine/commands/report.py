@@ -93,6 +93,7 @@ def _gather(job: Report, mapped: ClassMap) -> tuple[Legend, dict[str, Any]]:
         "area": _area_format(total),
         "area_unit": "ha" if total > _MOST_IN_SQUARE_METRES else "m²",
         "total": total,
+        "mapped_areas": whole.classes[0],
         "areas": _areas(legend, whole.classes[0], accuracy),
         "unfamiliar": None if whole.unfamiliar is None else whole.unfamiliar[0] / total,
         "map_figure": backdrop.class_map(classes, legend),

@@ -49,7 +49,9 @@ def run(job: Sample) -> Result:
         with progress.span(0, 0.5):
             boxes, by_tile = class_areas_by_tile(mapped)
         areas = by_tile.sum(axis=0)
-        counts, rng = _allocate(job, areas, radius), np.random.default_rng(job.seed)
+        counts = _allocate(job, areas, radius)
+        # A sample of another size must not repeat these places, as the two may be joined.
+        rng = np.random.default_rng([job.seed, *counts])
         with progress.span(0.5, 1):
             places, strata = design.draw_points(mapped, boxes, by_tile, counts, rng)
     grid, legend, total = mapped.grid, mapped.legend, len(places)

@@ -134,7 +134,10 @@ def _area(is_counted: np.ndarray, box: Box, grid: Grid) -> float:
 def _steps(job: Tidy, renaming: Renaming, changed: dict[str, float]) -> list[str]:
     mapped = renaming.mapped
     unit = "m²" if mapped.grid.pixel_metres else "cells"
-    steps = [f"{old.title} became {new.title}." for old, new in renaming.changes]
+    steps = []
+    if dropped := sorted(set(mapped.pixel_counts) - set(mapped.names)):
+        steps.append(f"Ground with the code {listing(dropped)} is no class, and became nodata.")
+    steps += [f"{old.title} became {new.title}." for old, new in renaming.changes]
     if job.repaint:
         steps.append(f"Repainting changed the class of {changed['repainted_m2']:,.1f} {unit}.")
     if job.min_area:

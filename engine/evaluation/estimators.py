@@ -15,6 +15,7 @@ from .metrics import ratio
 
 Z = 1.96  # standard errors on each side of a 95% interval
 _OBSERVER_ERROR = 0.1  # the most spread in a cover that is put down to the eye, and not the map
+_MOST_TRUSTED = 0.5  # of a class's area: if more is unchecked, it gets no interval
 
 
 class Estimate(NamedTuple):
@@ -28,6 +29,14 @@ class Correction(NamedTuple):
     value: np.ndarray
     low: np.ndarray
     high: np.ndarray
+
+
+class Shares(NamedTuple):
+    """Each class's share of the sampled area."""
+
+    value: np.ndarray
+    limits: np.ndarray  # [classes, low and high]; NaN where the sample supports none
+    is_unchecked: np.ndarray  # whether it is mostly taken on trust from the map
 
 
 @dataclass(frozen=True)
@@ -83,6 +92,23 @@ class StratifiedSample:
         missed, excess = self.true - self.agreed, self.mapped - self.agreed
         excess = np.nan_to_num(ratio(excess, excess.sum(axis=1, keepdims=True)))
         return np.diag((weights * self.agreed).sum(axis=0)) + (weights * missed).T @ excess
+
+    def shares(self, covers: np.ndarray, by_eye: np.ndarray, of_map: np.ndarray | None) -> Shares:
+        """The map's shares, corrected. Without them, they come from its `covers` in the plots.
+
+        Those covers differ from `mapped` in a plot of which only the dominant class is compared.
+        """
+        correction = self.correction(covers if of_map is None else 0)
+        value, low, high = np.array(correction) + (0 if of_map is None else of_map)
+        bias, value = self.observer_bias(by_eye), value.clip(0, 1)
+        # What the map says of a plot beyond its dominant class was not checked, and may be wrong.
+        trusted = np.abs(self.mean(covers - self.mapped).value)
+        limits = np.column_stack(
+            [low - bias.clip(min=0) - trusted, high - bias.clip(max=0) + trusted]
+        )
+        is_unchecked = trusted > _MOST_TRUSTED * value + np.finfo(np.float32).eps
+        limits[is_unchecked] = np.nan
+        return Shares(value, limits.clip(0, 1), is_unchecked)
 
     def correction(self, baseline: np.ndarray | float = 0) -> Correction:
         """The difference estimator: the mean of field minus map, plus that of `baseline`.

@@ -46,7 +46,7 @@ def match_classes(
     by_code = [
         f"{name} as {names[i]}"
         for name, i in zip(reference, indexes, strict=True)
-        if fold(name) != fold(names[i])
+        if fold(name) != fold(names[i]) and (codes or name.isdigit())
     ]
     if by_code:
         notes.append(

@@ -1,5 +1,6 @@
 """The legend of a map whose classes are renamed, merged or added to."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -37,6 +38,8 @@ class Renaming:
         """Those that are new get codes that the map has never used."""
         entries, colours = self.legend.entries, {fold(e.name): e.colour for e in known}
         new = {fold(name): name for name in names if self.index_of(name) is None}
+        if coded := [name for name in new if re.fullmatch(r"code -?\d+", name)]:
+            raise CallunaError(f"{self.mapped.path} has no class with {coded[0]}. Choose another.")
         first_code = max(*self.mapped.names, 0) + 1
         for code, (key, name) in enumerate(new.items(), first_code):
             if len(entries) == MAX_CLASSES or code > MAX_CLASS_CODE:
@@ -55,6 +58,11 @@ def rename(mapped: ClassMap, rules: Sequence[str]) -> Renaming:
     A merged class has the code and colour of the one that keeps its name, or else of the first.
     """
     own = mapped.legend.entries
+    if min(mapped.legend.codes) < 0:
+        raise CallunaError(
+            f"{mapped.path} has the class code {min(mapped.legend.codes)}, and Calluna's maps "
+            "hold none below 0. Renumber that class, or leave it out with --unclassified."
+        )
     targets = {k: entry.name for k, entry in enumerate(own)} | _read_rules(mapped, rules)
     members: dict[str, list[int]] = {}
     for k, name in targets.items():
@@ -82,7 +90,7 @@ def _read_rules(mapped: ClassMap, rules: Sequence[str]) -> dict[int, str]:
         if not (at and new):
             raise CallunaError(f"--rename has '{rule}'. Write each change as old=new.")
         old, other = mapped.require_class(rule[:at]), mapped.legend.index_of(new)
-        if other not in (None, old) and not new.isdigit():
+        if other not in (None, old):
             new = mapped.legend.names[other]
         if fold(targets.setdefault(old, new)) != fold(new):
             raise CallunaError(f"--rename changes '{rule[:at]}' twice. Keep one of the changes.")

@@ -53,13 +53,18 @@ class _Graph:
         return self.merged(pairs[:, classes[pairs[0]] == classes[pairs[1]]], classes)
 
     def classes_without(self, is_small: np.ndarray) -> np.ndarray:
-        """Each small patch follows the larger neighbour with which it shares most border."""
-        rank = np.argsort(np.argsort(np.where(self.is_kept, np.inf, self.areas), kind="stable"))
+        """Each small patch follows the larger neighbour with which it shares most border.
+
+        One that is kept comes last, or sparing a class would make it grow.
+        """
+        rank = np.argsort(np.argsort(self.areas, kind="stable"))
         one, other = self.borders.coords
         is_lesser = rank[one] < rank[other]
         lesser, greater = np.where(is_lesser, one, other), np.where(is_lesser, other, one)
         open_to = np.flatnonzero(is_small[lesser])
-        longest_last = open_to[np.lexsort((rank[greater[open_to]], self.borders.data[open_to]))]
+        targets = greater[open_to]
+        preferences = (rank[targets], self.borders.data[open_to], ~self.is_kept[targets])
+        longest_last = open_to[np.lexsort(preferences)]
         leaders = np.arange(len(rank))
         leaders[lesser[longest_last]] = greater[longest_last]
         while (leaders != leaders[leaders]).any():
@@ -68,7 +73,7 @@ class _Graph:
 
 
 def sieved(read: Read, grid: Grid, min_area: float, path: Path) -> Iterator[tuple[Box, np.ndarray]]:
-    """The map's tiles. A small patch stays only if it is kept, or has no neighbour."""
+    """The map's tiles. A small patch stays only if it is kept, or has no larger neighbour."""
     boxes = list(grid.box.tiles(TILE))
     with progress.span(0, 0.5):
         graph, starts = _read_graph(read, grid, boxes, path)

@@ -26,7 +26,7 @@ def assess(job: Assess) -> tuple[Result, Legend]:
     if mapped.is_from_calluna and result["seen_in_training"] is None:
         result["notes"].append(
             "The map does not say where its model was trained, as after sharing or training on "
-            "chips. Check for yourself that the reference lies elsewhere."
+            "chips. So it is not known whether the reference lies elsewhere."
         )
     for note in result["notes"]:
         progress.warn(note)

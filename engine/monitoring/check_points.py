@@ -19,7 +19,6 @@ from .zones import class_areas_by_tile, class_areas_in
 _POINT_RADII_PER_CELL = 5000  # a point without a radius gets a plot this much smaller than a cell
 _SAME_AREA = 1.005  # a map that is larger than the sampled ground by no more is of that ground
 _LEAST_MARGIN = 1e-12  # a smaller margin is zero, but for rounding
-_UNCHECKED_SHARE = 0.5  # of a class's area: if more is taken on trust, it gets no interval
 _LEFT_OUT = {
     "not_visited": "points have no answer yet, and are left out. That biases the estimates if "
     "they were skipped for a reason.",
@@ -85,36 +84,36 @@ def estimate(
     )
     reached = sample.mean(is_on_map[:, None].astype(float))
     most_reached = whole * (reached.value + np.nan_to_num(reached.margin)).item()
-    is_all_sampled = mapped_areas.sum() <= most_reached * _SAME_AREA
+    is_all_sampled = bool(mapped_areas.sum() <= most_reached * _SAME_AREA)
     if not is_all_sampled:
         notes.append(
             f"The points were drawn on {whole:,.0f} m², and the map has {mapped_areas.sum():,.0f}. "
             "The estimates are for the sampled ground alone."
         )
-    # Without the map's area of the sampled ground, that too must come from the plots.
-    correction = sample.correction(0 if is_all_sampled else on_map)
-    start = mapped_areas / whole if is_all_sampled else 0
-    bias = sample.observer_bias(by_eye & is_on_map)
-    # What the map says of a plot beyond its dominant class was not checked, and may be all wrong.
-    unchecked = np.abs(sample.mean(on_map - sample.mapped).value)
-    lows = start + correction.low - bias.clip(min=0) - unchecked
-    highs = start + correction.high - bias.clip(max=0) + unchecked
-    shares = (start + correction.value).clip(0, 1)
-    if doubtful := np.flatnonzero(unchecked > _UNCHECKED_SHARE * shares + _LEAST_MARGIN).tolist():
-        lows[doubtful] = np.nan
-        titles = (mapped.legend.title_by_name.get(names[k], names[k]) for k in doubtful)
+    shares = sample.shares(
+        on_map, by_eye & is_on_map, mapped_areas / whole if is_all_sampled else None
+    )
+    if shares.is_unchecked.any():
+        unchecked = np.array(names, object)[shares.is_unchecked]
+        titles = (mapped.legend.title_by_name.get(name, name) for name in unchecked)
         notes.append(
             f"A dominant class says little of {listing(titles)}, which seldom fills a plot, so "
             "that area is mostly the map's own and has no interval. Record percent cover to "
             "check it."
         )
-    limits = np.column_stack([lows, highs]).clip(0, 1) * whole
+    if returned.radii[is_on_map & ~by_eye].any():
+        notes.append(
+            "A plot's dominant class does not check scattered plants. Any that the map misses "
+            "are in neither the areas nor their intervals."
+        )
     areas = [
         {
             "name": name,
             "mapped_m2": float(mapped_areas[k]),
-            "estimated_m2": float(shares[k] * whole),
-            "interval_m2": limits[k].tolist() if highs[k] - lows[k] > _LEAST_MARGIN else None,
+            "estimated_m2": float(shares.value[k] * whole),
+            "interval_m2": (whole * shares.limits[k]).tolist()
+            if np.ptp(shares.limits[k]) > _LEAST_MARGIN
+            else None,
         }
         for k, name in enumerate(names)
     ]
@@ -123,9 +122,11 @@ def estimate(
         "areas": areas,
         "unit": "points",
         "area_adjusted": True,
+        "whole_map": is_all_sampled,
+        "sampled_m2": float(whole),
         "plots": int(is_on_map.sum()),
         "plots_with_cover": int((by_eye & is_on_map).sum()),
-        "basis": _basis(returned.radii[is_on_map], by_eye[is_on_map]),
+        "basis": _basis(returned.radii[is_on_map], by_eye[is_on_map], is_all_sampled),
         "notes": notes,
     }
 
@@ -137,6 +138,12 @@ def _field_cover(
     by_eye = sum(returned.covers.values(), np.zeros(len(returned.points))) > 0
     spellings = {fold(name): name for name in (*returned.dominant[~by_eye], *returned.covers)}
     names, indexes, notes = match_classes(list(spellings.values()), mapped, returned.path)
+    earlier = set(map(fold, mapped.merged)) & set(map(fold, mapped.legend.names))
+    if reused := [name for key, name in spellings.items() if key in earlier]:
+        notes.append(
+            f"Tidy has given {listing(reused)} to other ground than before. The answers are read "
+            "by the present names, which is wrong if they were recorded under the earlier ones."
+        )
     index_of = dict(zip(spellings, indexes, strict=True))
     true = np.zeros((len(by_eye), len(names)))
     for name, shares in returned.covers.items():
@@ -150,6 +157,8 @@ def _accuracy(sample: StratifiedSample, names: list[str]) -> Result:
     result = figures(sample.confusion(by_area=True), names)
     users, producers = sample.users, sample.producers
     for k, entry in enumerate(result["classes"]):
+        if sample.mapped[:, k].any() and not sample.true[:, k].any():
+            entry |= {"precision": 0.0, "f1": 0.0}  # it was sought where it is mapped, in vain
         entry |= {
             "support": int(np.count_nonzero(sample.true[:, k])),
             "precision_interval": _interval(users, k),
@@ -157,6 +166,7 @@ def _accuracy(sample: StratifiedSample, names: list[str]) -> Result:
         }
     plots, overall = sample.confusion(by_area=False).round(2), _interval(sample.overall, 0)
     return result | {
+        "macro_f1": float(np.mean([c["f1"] for c in result["classes"] if c["f1"] is not None])),
         "confusion": (plots if (plots % 1).any() else plots.astype(int)).tolist(),
         "intervals": overall and {"overall_accuracy": overall},
     }
@@ -170,10 +180,11 @@ def _interval(estimate: Estimate, index: int) -> list[float] | None:
     return np.clip([value - margin, value + margin], 0, 1).tolist()
 
 
-def _basis(radii: np.ndarray, by_eye: np.ndarray) -> str:
+def _basis(radii: np.ndarray, by_eye: np.ndarray, is_all_sampled: bool) -> str:
+    ground = "the whole map" if is_all_sampled else "the sampled part of the map"
     kind = f"plots of {radii.max():g} m radius" if radii.any() else "check points"
     sentences = [
-        f"These are estimates for the whole map, from {len(radii):,} stratified random {kind}. "
+        f"These are estimates for {ground}, from {len(radii):,} stratified random {kind}. "
         "Each area is the map's own, corrected by the mean difference between what was found and "
         "the map."
     ]

@@ -20,6 +20,9 @@ _SQUARES = {1: 1.0, 3: 1.0, 9: 1.0, 27: 0.1, 81: 0.1}
 _SPECK_CELLS = 4  # a patch of this size counts half, as it borrows from any sure one beside it
 _LEAST_DOUBT = 1e-3
 _STEPS = 1000  # whole numbers sum exactly, so that the tiles do not decide a tie
+_PIECE = np.dtype(
+    [(name, float) for name in ("evidence", "column", "row", "confidence", "around", "sides")]
+)
 
 
 class Surest(NamedTuple):
@@ -39,11 +42,12 @@ class Evidence:
     unfamiliar: Companion | None
 
     def measure(self, box: Box, numbers: np.ndarray) -> np.ndarray:
-        """For `find_patches`. The columns are those that `surest` takes apart."""
+        """For `find_patches`. `surest` joins the pieces' figures."""
         outer, count = box.grown(max(_SQUARES) // 2), int(numbers.max()) + 1
         inner, cells = box.within(outer), np.flatnonzero(numbers)
+        pieces = np.zeros(count, _PIECE)
         if not len(cells):
-            return np.zeros((count, 6))
+            return pieces
         classes, owners = self.mapped.read(outer), numbers.ravel()[cells]
         confidence = self.confidence.read(outer) if self.confidence else np.zeros(outer.shape)
         weights = self._weights(outer, confidence)
@@ -61,9 +65,16 @@ class Evidence:
         is_peak, peak_cells = values == peaks[owners], np.full(count, numbers.size)
         np.minimum.at(peak_cells, owners[is_peak], cells[is_peak])
         rows, columns = np.divmod(peak_cells, box.shape[1])
-        summed = np.bincount(owners, confidence[inner.slices].ravel()[cells], count)
-        around = _longest_neighbours(numbers, classes, inner, len(self.mapped.legend))
-        return np.column_stack([peaks, columns + box.left, rows + box.top, summed, *around])
+        pieces["evidence"], pieces["row"], pieces["column"] = (
+            peaks,
+            rows + box.top,
+            columns + box.left,
+        )
+        pieces["confidence"] = np.bincount(owners, confidence[inner.slices].ravel()[cells], count)
+        pieces["around"], pieces["sides"] = _longest_neighbours(
+            numbers, classes, inner, len(self.mapped.legend)
+        )
+        return pieces
 
     def _weights(self, box: Box, confidence: np.ndarray) -> np.ndarray:
         """By the log of the doubt, 99% counts twice as much as 90%. Strange ground counts less."""
@@ -93,18 +104,17 @@ def _longest_neighbours(
 
 
 def surest(patches: Patches) -> Surest:
-    evidence, columns, rows, confidence, around, sides = patches.piece_figures.T
-    owners, count = patches.patch_of_piece, len(patches.shapes)
+    pieces, owners, count = patches.piece_figures, patches.patch_of_piece, len(patches.shapes)
 
     def best_pieces(*keys: np.ndarray) -> np.ndarray:
         order = np.lexsort((*keys, owners))
         return order[np.searchsorted(owners[order], np.arange(count))]
 
-    best = best_pieces(columns, rows, -evidence)
+    best = pieces[best_pieces(pieces["column"], pieces["row"], -pieces["evidence"])]
     cell_counts = shapely.area(patches.shapes)
     return Surest(
-        evidence=evidence[best] * cell_counts / (cell_counts + _SPECK_CELLS),
-        cells=np.column_stack([columns[best], rows[best]]),
-        confidence=np.bincount(owners, confidence, count),
-        around=around[best_pieces(-sides)].astype(int),
+        evidence=best["evidence"] * cell_counts / (cell_counts + _SPECK_CELLS),
+        cells=np.column_stack([best["column"], best["row"]]),
+        confidence=np.bincount(owners, pieces["confidence"], count),
+        around=pieces["around"][best_pieces(-pieces["sides"])].astype(int),
     )

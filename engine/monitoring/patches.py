@@ -22,7 +22,7 @@ from .zones import TILE
 # slack, set by judgement, allows for cells whose area varies over the map.
 _TRACED_AREA_SHARE = 0.8
 
-# From a tile and its patch numbers, which count from 1: a row of figures for each number and for 0.
+# From a tile and its patch numbers, which count from 1: figures for each number, and for 0.
 Measure = Callable[[Box, np.ndarray], np.ndarray]
 
 

@@ -47,8 +47,9 @@ def _squashed(name: str) -> str:
     return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name)).casefold()
 
 
-def _find(features: Features, name: str) -> np.ndarray | None:
-    spellings = _squashed(name), _squashed(name[:_SHAPEFILE_LETTERS])
+def _find(features: Features, name: str, *, is_cut: bool = True) -> np.ndarray | None:
+    """Under any spelling, and with `is_cut` also as a Shapefile has it."""
+    spellings = _squashed(name), _squashed(name[:_SHAPEFILE_LETTERS] if is_cut else name)
     found = (column for field, column in features.fields.items() if _squashed(field) in spellings)
     exact = features.find(name)
     return next(found, None) if exact is None else exact
@@ -156,27 +157,33 @@ def _read_covers(features: Features, mapped: ClassMap) -> dict[str, np.ndarray]:
                 "cover in percent, from 0 to 100."
             )
         if percents.any():
-            name = _class_of(field, features.path, mapped)
-            covers[name] = covers.get(name, 0) + percents
+            if (name := _class_of(field, features, mapped)) in covers:
+                raise CallunaError(f"{features.path} has two covers of '{name}'. Keep one field.")
+            covers[name] = percents
     return covers
 
 
-def _class_of(field: str, path: Path, mapped: ClassMap) -> str:
-    written = field[len(COVER_PREFIX) :]
-    names = dict.fromkeys([*mapped.legend.names, *mapped.merged, OTHER])
-    may_be_cut = len(field.encode()) in (_SHAPEFILE_LETTERS - 1, _SHAPEFILE_LETTERS)
-    alike = [name for name in names if _squashed(name) == _squashed(written)]
-    if mapped.index_of(written) is not None:
-        return written
-    if not alike and may_be_cut and _squashed(written):
-        alike = [name for name in names if _squashed(name).startswith(_squashed(written))]
+def _class_of(field: str, features: Features, mapped: ClassMap) -> str:
+    """A Shapefile cuts `pct_grass_dry` to `pct_grass_`, and a second such name to `pct_gras_1`."""
+    written, names = field[len(COVER_PREFIX) :], [*mapped.legend.names, *mapped.merged, OTHER]
+    fitting = [written] if mapped.index_of(written) is not None else []
+    for name in dict.fromkeys(names):
+        whole = COVER_PREFIX + name
+        cut = whole.encode()[:_SHAPEFILE_LETTERS].decode(errors="ignore")
+        if (
+            cut != whole
+            and fold(cut) == fold(field)
+            and _find(features, whole, is_cut=False) is None
+        ):
+            fitting.append(name)
+    fitting = fitting or [name for name in set(names) if _squashed(name) == _squashed(written)]
     is_renumbered = len(field) == _SHAPEFILE_LETTERS and re.search(r"_\d$", field)
-    if len(alike) > 1 or (is_renumbered and not alike):
+    if len(fitting) > 1 or (is_renumbered and not fitting):
         raise CallunaError(
-            f"The field '{field}' of {path} could be the cover of several classes. A Shapefile "
-            "cuts names short: export the points as a GeoPackage or a table."
+            f"The field '{field}' of {features.path} could be the cover of several classes. A "
+            "Shapefile cuts names short: export the points as a GeoPackage or a table."
         )
-    return alike[0] if alike else class_name(written)
+    return fitting[0] if fitting else class_name(written)
 
 
 def _once_each(

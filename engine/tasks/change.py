@@ -9,6 +9,7 @@ from ..errors import CallunaError
 from . import common, reading
 from .declare import Kind, Task, option
 
+WHOLE_SITE = "Whole site"  # in the place of a unit's name
 # In the output folder, by their keys in the result.
 FILES = {
     "map": "change.tif",

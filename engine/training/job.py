@@ -43,11 +43,18 @@ def open_source(job: Train) -> Iterator[Source]:
 
 
 def learn_model(
-    job: Train, source: Source, context: DistributedContext, checkpoints: Checkpoints | None = None
+    job: Train,
+    source: Source,
+    context: DistributedContext,
+    checkpoints: Checkpoints | None = None,
+    *,
+    yardstick: bool = True,
 ) -> tuple[Model, Split]:
+    """With `yardstick`, a random forest is scored on the same split, for the report."""
     began = time.monotonic()
     known = tuple(ground.to_dict() for ground in source.known_ground())
     name, learner, untrained = prepare(job, source, context, checkpoints)
+    learner.has_yardstick = yardstick
     outcome = learner.learn(untrained)
     fit = outcome.fit
     predictor = fit.trainer.predictor

@@ -46,6 +46,8 @@ class Outcome:
 class Learner(ABC):
     """There is a subclass for each kind of `Fitting`."""
 
+    has_yardstick = True  # whether a random forest is scored on the same split
+
     def __init__(self, source: Source, split: Split, fitter: Fitter) -> None:
         self.source, self.split, self.fitter = source, split, fitter
         self.recipe, self.context = fitter.recipe, fitter.context
@@ -94,6 +96,7 @@ class Learner(ABC):
             final.dissimilarity.set_threshold(torch.cat([v.distances for v in validations]))
         if tally:
             figures["validation"] = self._figures(tally, held_out, calibration, shares)
+        if tally and self.has_yardstick:
             figures["forest"] = forest_figures(self._forest_folds(folds), self.fitter.seed, shares)
         if left_out:
             figures["left_out"] = [

@@ -65,13 +65,12 @@ class Checking:
         self._view = self.canvas.extent()
         self.form.flip.setChecked(image is self.form.later.currentLayer())
         self.form.hide_map.setChecked(True)
-        self._hidden = []
-        for node in QgsProject.instance().layerTreeRoot().findLayers():
-            if node.layer() is image:
-                node.setItemVisibilityCheckedParentRecursive(True)
-            elif node.isVisible():
-                self._hidden.append(node.layerId())
-                node.setItemVisibilityChecked(False)
+        root = QgsProject.instance().layerTreeRoot()
+        # First, as ticking the image's group may show a map too.
+        root.findLayer(image.id()).setItemVisibilityCheckedParentRecursive(True)
+        self._hidden = [layer.id() for layer in root.checkedLayers() if layer is not image]
+        for node in map(root.findLayer, self._hidden):
+            node.setItemVisibilityChecked(False)
         self.canvas.setFocus()
         self._ask()
 
@@ -104,7 +103,7 @@ class Checking:
         self.canvas.setExtent(self._view)
         self.canvas.refresh()
         if (layer := project.mapLayer(self._layer_id)) is not None:
-            answered = sum(map(_is_answered, layer.getFeatures()))
+            answered = count_answered(layer)
             self.say(
                 f"{answered:,} of {layer.featureCount():,} points have an answer, and are saved. "
                 "Assess gives the accuracy and the areas."
@@ -139,9 +138,13 @@ class Checking:
         )
 
 
+def count_answered(points: Any) -> int:
+    return sum(map(_is_answered, points.getFeatures()))
+
+
 def _is_answered(point: QgsFeature) -> bool:
-    fields = [CLASS_FIELD, *(n for n in point.fields().names() if n.startswith(COVER_PREFIX))]
-    return any(editing.text_of(point[field]) not in ("", "0.0") for field in fields)
+    covers = (point[name] for name in point.fields().names() if name.startswith(COVER_PREFIX))
+    return bool(editing.text_of(point[CLASS_FIELD])) or any(covers)
 
 
 def _moved(

@@ -10,10 +10,14 @@ from qgis.PyQt.QtWidgets import QComboBox
 
 
 class LayerChoice(QComboBox):
-    """With `takes_new`, it turns to the topmost ticked layer among those that have just come."""
+    """Of the layers that have just come, it turns to the topmost ticked one that it `takes_new`."""
 
     def __init__(
-        self, suits: Callable[[QgsMapLayer], bool], *, optional: bool, takes_new: bool
+        self,
+        suits: Callable[[QgsMapLayer], bool],
+        *,
+        optional: bool,
+        takes_new: Callable[[QgsMapLayer], bool],
     ) -> None:
         super().__init__()
         self._suits, self._optional, self._takes_new = suits, optional, takes_new
@@ -36,7 +40,8 @@ class LayerChoice(QComboBox):
             if node.layer() is not None and node.layer().isValid() and self._suits(node.layer())
         ]
         new = [one for one in nodes if self.findData(one.layerId()) < 0 and one.isVisible()]
-        chosen = new[0].layerId() if new and self._takes_new else self.currentData()
+        new = [one for one in new if self._takes_new(one.layer())]
+        chosen = new[0].layerId() if new else self.currentData()
         self.blockSignals(True)
         self.clear()
         if self._optional:

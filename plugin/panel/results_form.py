@@ -15,7 +15,7 @@ from qgis.PyQt.QtWidgets import (
 )
 
 from ...engine.geo.heath import Entry
-from ..choices import is_class_map, is_result
+from ..choices import is_class_map, is_of_change, is_result
 from .layer_choice import LayerChoice
 from .legend import KEYS
 from .widgets import push_button, row_of, swatch
@@ -50,13 +50,19 @@ def _count(tip: str, suffix: str, none: str, value: int) -> QSpinBox:
 class ResultsForm(QWidget):
     def __init__(self) -> None:
         super().__init__()
-        self.map = LayerChoice(is_class_map, optional=False, takes_new=True)
-        self.units = LayerChoice(_is_units, optional=True, takes_new=False)
+        self.map = LayerChoice(
+            is_class_map, optional=False, takes_new=lambda layer: not is_of_change(layer)
+        )
+        self.units = LayerChoice(_is_units, optional=True, takes_new=lambda _: False)
         self.points = LayerChoice(
-            lambda layer: _has_fields(layer, "stratum_m2", "class"), optional=True, takes_new=True
+            lambda layer: _has_fields(layer, "stratum_m2", "class"),
+            optional=True,
+            takes_new=lambda _: True,
         )
         self.work = LayerChoice(
-            lambda layer: _has_fields(layer, "patch", "class"), optional=True, takes_new=True
+            lambda layer: _has_fields(layer, "patch", "class"),
+            optional=True,
+            takes_new=lambda _: True,
         )
         self.choices = {name: getattr(self, name) for name in ("map", "units", "points", "work")}
         self.unit_name = QgsFieldComboBox()

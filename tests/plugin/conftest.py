@@ -13,6 +13,7 @@ from support import ROOT
 
 _LISTED = ROOT / ".qgis" / "prefixes"
 PREFIXES = [Path(line) for line in _LISTED.read_text().splitlines()] if _LISTED.exists() else [None]
+VERSIONS = PREFIXES if os.environ.get("EVERY_QGIS") else PREFIXES[-1:]
 INSIDE = Path(__file__).with_name("inside")
 
 
@@ -126,9 +127,9 @@ def install(plugin_zip, tmp_path_factory):
     return install
 
 
-@pytest.fixture(scope="session", params=PREFIXES, ids=lambda prefix: prefix and prefix.name)
+@pytest.fixture(scope="session", params=VERSIONS, ids=lambda prefix: prefix and prefix.name)
 def qgis(request, install):
-    """Each supported version in turn."""
+    """The oldest supported version, or with EVERY_QGIS each in turn."""
     return install(request.param)
 
 

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import kinds
 import numpy as np
-import pytest
 import rasterio
 from commands import COMMANDS, alike
 from rasterio.control import GroundControlPoint
@@ -39,8 +38,8 @@ def assert_all_passed(outcomes, module):
     assert list(outcomes) == re.findall(r"^def (check_\w+)", source, re.MULTILINE)
 
 
-@pytest.mark.parametrize("name", ["plantgraphnet", "cemanet", "plantvit"])
-def test_qgis_process_gives_the_command_lines_map(name, newest_qgis, trained, tmp_path):
+def test_qgis_process_gives_the_command_lines_map(newest_qgis, trained, tmp_path):
+    name = "cemanet"  # the plugin treats all networks alike
     scene, headless = trained(name)
     inputs, model, drawn = (
         {"IMAGE": scene.image, "LIDAR": scene.lidar},

@@ -73,17 +73,20 @@ class ClassRaster:
     def __exit__(self, *_: object) -> None:
         self.dataset.close()
 
-    def index_of(self, name: str) -> int | None:
-        """Find a class by any of its names, or else by any of its codes, as '3' or 'code 3'."""
+    def index_of(self, name: str, *, merged: bool = True) -> int | None:
+        """Find a class by any of its names, or else by any of its codes, as '3' or 'code 3'.
+
+        With `merged`, a name that Tidy has taken away finds what that class became.
+        """
         index = self.legend.index_of(name)
-        if index is None:
+        if index is None and merged:
             now = {fold(earlier): own for earlier, own in self.merged.items()}.get(fold(name), "")
             index = self.legend.index_of(now)
         by_code = {str(code): index for code, index in self._indexes.items()}
         return by_code.get(fold(name).removeprefix("code ")) if index is None else index
 
     def require_class(self, name: str) -> int:
-        if (index := self.index_of(name)) is None:
+        if (index := self.index_of(name, merged=False)) is None:
             raise CallunaError(
                 f"{self.path} has no class '{name}'. Choose from {listing(self.legend.titles, 30)}."
             )

@@ -18,9 +18,9 @@ from rasterio.crs import CRS
 from rasterio.errors import CRSError
 
 from ...errors import CallunaError, listing
-from ...io.tables import TABLE_ENDINGS, find_name, read_table
+from ...io.tables import NO_VALUE, TABLE_ENDINGS, find_name, parse_number, read_table
 from ...tasks.limits import MAX_FEATURES
-from ...tasks.names import class_name
+from ...tasks.names import class_name, fold
 from ..codes import TEXT_COLUMNS, from_rows
 from ..heath import Entry
 from . import archives, shapefiles
@@ -53,6 +53,15 @@ class Features:
     def names(self, field: str) -> np.ndarray:
         """A field's values as names, empty where there is none."""
         return np.array([class_name(value) for value in self.field(field).tolist()], object)
+
+    def texts(self, field: str) -> np.ndarray:
+        """The same of a field that may be missing, and where people write NA for nothing."""
+        names = self.names(field) if self.find(field) is not None else [""] * len(self.ids)
+        return np.array(["" if fold(name) in NO_VALUE else name for name in names], object)
+
+    def numbers(self, field: str) -> np.ndarray:
+        """NaN where there is none. A table or a KML file holds numbers as text."""
+        return np.array(list(map(parse_number, self.texts(field))), float)
 
 
 def _parse_crs(text: str) -> CRS:

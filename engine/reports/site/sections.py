@@ -12,11 +12,13 @@ from ...errors import CallunaError
 from ...geo.legend import Legend
 from ...geo.maps.files import CHANGE_TAG, ClassMap
 from ...geo.patch import UNKNOWN
-from ...geo.vectors.features import Features, read_features
-from ...io.tables import parse_number, read_table
+from ...geo.vectors.features import read_features
+from ...io.tables import inert, read_table
+from ...monitoring.answers import read_answers
 from ...monitoring.assessment import assess
 from ...monitoring.zones import class_areas_by_tile
-from ...tasks.change import FILES
+from ...runtime import progress
+from ...tasks.change import FILES, WHOLE_SITE
 from ...tasks.monitoring import Assess
 from .sheets import Backdrop
 from .view import classes_on
@@ -42,6 +44,8 @@ class WorkSection:
     count: int
     area: float
     is_ranked: bool
+    has_stops: bool
+    indexes: list[int]  # of its classes in the map's legend
     classes: list[str]
     answers: dict[str, int]
     rows: list[Row]  # of the first patches, in walking order
@@ -69,19 +73,35 @@ def change_section(
         surveys = [_survey(one) for one in (before, after)]
         surveys = surveys if all(surveys) else [change.dataset.tags().get(CHANGE_TAG, "")]
         is_of_flights = "CALLUNA_MODEL" in after.dataset.tags()
-    table = read_table(paths[3], ("unit", "class"))
-    columns = [table.numbers(name) for name in _AMOUNTS]
-    site_rows = zip(legend.names, *columns, strict=False)  # the units' follow
-    estimates = assess(Assess(paths[0], points))[0].get("areas", []) if points else []
+    with progress.without_messages():
+        checked = assess(Assess(paths[0], points))[0] if points else {}
+    if left_out := checked.get("not_visited", 0) + checked.get("deleted", 0):
+        progress.warn(f"{left_out:,} check points of the change have no answer, and are left out.")
     return ChangeSection(
         surveys=surveys,
         is_of_flights=is_of_flights,
         areas=dict(zip(change.legend.names, areas, strict=True)),
-        rows=[dict(zip(("class", *_AMOUNTS), row, strict=True)) for row in site_rows],
+        rows=_gains_and_losses(paths[3], legend),
         legend=legend,
         figure=backdrop.highlighted(became, legend),
-        checked=next((one for one in estimates if one["name"] == "changed"), None),
+        checked=next((one for one in checked.get("areas", []) if one["name"] == "changed"), None),
     )
+
+
+def _gains_and_losses(path: Path, legend: Legend) -> list[Row]:
+    """Of the whole site. Someone may have sorted the table."""
+    table = read_table(path, ("unit", "class"))
+    keys = list(zip(table.column("unit"), table.column("class"), strict=True))
+    amounts, rows = {name: table.numbers(name) for name in _AMOUNTS}, []
+    for name in legend.names:
+        at = next(
+            (keys.index(key) for own in (inert(name), name) if (key := (WHOLE_SITE, own)) in keys),
+            None,
+        )
+        if at is None:
+            raise CallunaError(f"{path} has lost the site's row for '{name}'. Run Change again.")
+        rows.append({"class": name, **{key: column[at] for key, column in amounts.items()}})
+    return rows
 
 
 def _survey(mapped: ClassMap) -> str:
@@ -98,8 +118,11 @@ def work_section(
     numbers = ("patch", "area_m2", "longitude", "latitude")
     if lacking := [name for name in ("class", *numbers) if listed.find(name) is None]:
         raise CallunaError(f"{path} has no field '{lacking[0]}'. Give a work list from Patches.")
-    columns = {name: _numbers(listed, name) for name in (*numbers, "stop", "confidence")}
-    columns |= {name: _texts(listed, name) for name in ("class", "unit", "found")}
+    columns = {name: listed.numbers(name) for name in (*numbers, "stop", "confidence")}
+    is_found, is_refuted = read_answers(listed)
+    columns["found"] = np.select([is_found, is_refuted], ["yes", "no"], "")
+    columns |= {"class": listed.names("class"), "unit": listed.texts("unit")}
+    has_stops = listed.find("stop") is not None
     columns["stop"] = np.where(np.isnan(columns["stop"]), columns["patch"], columns["stop"])
     first = np.argsort(columns["patch"], kind="stable")[:_MOST_LISTED]
     first = first[np.isfinite(sum(columns[name][first] for name in numbers))]
@@ -108,32 +131,26 @@ def work_section(
     stops, leaders = np.unique(columns["stop"][first], return_index=True)
     degrees = np.column_stack([columns["longitude"], columns["latitude"]])[first[leaders]]
     waypoints = backdrop.view.to_pixels(shapely.points(degrees), "EPSG:4326")
+    wanted = sorted({k for name in names if (k := mapped.index_of(name)) is not None})
     figure = None
     if len(first):
         if not shapely.intersects(waypoints, backdrop.view.box.polygon).any():
             raise CallunaError(f"The work list {path} is of another site than the map.")
-        wanted = [index for name in names if (index := mapped.index_of(name)) is not None]
         figure = backdrop.walk(
             np.where(np.isin(classes, wanted), classes, UNKNOWN),
             legend,
             shapely.get_coordinates(waypoints),
             [f"{stop:.0f}" for stop in stops],
+            is_route=has_stops,
         )
     return WorkSection(
         count=len(listed.ids),
         area=float(np.nansum(columns["area_m2"])),
-        is_ranked=bool(np.isfinite(columns["confidence"]).any()),
+        is_ranked=has_stops and bool(np.isfinite(columns["confidence"]).any()),
+        has_stops=has_stops,
+        indexes=wanted,
         classes=names,
         answers={one: int((columns["found"] == one).sum()) for one in ("yes", "no")},
         rows=[{name: column[row] for name, column in columns.items()} for row in first],
         figure=figure,
     )
-
-
-def _texts(features: Features, field: str) -> np.ndarray:
-    is_absent = features.find(field) is None
-    return np.full(len(features.ids), "", object) if is_absent else features.names(field)
-
-
-def _numbers(features: Features, field: str) -> np.ndarray:
-    return np.array(list(map(parse_number, _texts(features, field))), float)

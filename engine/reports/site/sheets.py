@@ -49,11 +49,18 @@ class Backdrop:
         return self._sheet(self._over_pale_ground(classes, legend))[0]
 
     def walk(
-        self, classes: np.ndarray, legend: Legend, stops: np.ndarray, numbers: list[str]
+        self,
+        classes: np.ndarray,
+        legend: Legend,
+        stops: np.ndarray,
+        numbers: list[str],
+        *,
+        is_route: bool,
     ) -> Figure:
         """`stops` are [stops, column and row] in walking order."""
         figure, axes = self._sheet(self._over_pale_ground(classes, legend))
-        axes.plot(*stops.T, color="black", linewidth=0.7, path_effects=_HALO)
+        if is_route:
+            axes.plot(*stops.T, color="black", linewidth=0.7, path_effects=_HALO)
         disc = {"boxstyle": "circle,pad=0.2", "facecolor": "white", "linewidth": 0.5}
         for (x, y), number in zip(stops, numbers, strict=True):
             axes.text(x, y, number, size=6, ha="center", va="center", bbox=disc, parse_math=False)

@@ -59,6 +59,8 @@ def test_it_has_all_that_was_given_and_nothing_from_outside(stripes, tmp_path):
     names = tmp_path / "names.csv"
     names.write_text("class;common;latin\nrose;<Rose>;Rosa rugosa\n", "utf-8")
     gain = api.change(before=stripes, after=later, out=tmp_path / "change")["changed_m2"]
+    header, *rows = (table := tmp_path / "change" / "gain_loss.csv").read_bytes().splitlines()
+    table.write_bytes(b"\n".join([header, *rows[::-1]]))  # as if sorted in a spreadsheet
     api.sample(map=stripes, out=tmp_path / "s.gpkg")
     api.sample(map=tmp_path / "change" / "change.tif", plots=20, out=tmp_path / "c.gpkg")
     shapes, fields = answered(tmp_path / "c.gpkg")
@@ -161,6 +163,7 @@ def test_it_takes_what_format_1_stored(tmp_path):
     model = RELEASED / "format-1" / "cemanet.calluna"
     text = text_of(page_of(tmp_path, map=folder / "map.tif", model_file=model, **given))
     assert "the 40 largest of 100 patches" in text
+    assert "walking order" not in text
     assert "using CEMA-Net" in text
 
 

@@ -89,6 +89,22 @@ def test_it_keeps_names_colours_and_origin_and_records_each_step(stripes, tmp_pa
     assert stripes.read_bytes() == before
 
 
+def test_sparing_a_class_does_not_make_it_grow(tmp_path):
+    codes = np.ones((20, 20))
+    codes[5:8, 5:9], codes[6, 8] = 3, 2
+    path = write_map(tmp_path / "map.tif", codes, NAMES)
+    api.tidy(map=path, min_area=50, keep="rose", out=tmp_path / "t.tif")
+    assert np.bincount(read(tmp_path / "t.tif").ravel()).tolist() == [0, 389, 0, 11]
+
+
+def test_codes_merge_and_dropped_ground_is_recorded(stripes, tmp_path):
+    result = api.tidy(map=stripes, rename="2=1", unclassified="rose", out=tmp_path / "t.tif")
+    assert opened(tmp_path / "t.tif")[0].names == ("heather",)
+    assert "'3' is no class" in result["steps"][0]
+    with pytest.raises(CallunaError, match="no class 'grass'"):
+        api.tidy(map=tmp_path / "t.tif", rename="grass=lawn", out=tmp_path / "u.tif")
+
+
 def test_two_names_can_be_swapped(stripes, tmp_path):
     api.tidy(map=stripes, rename=["heather=grass", "grass=heather"], out=tmp_path / "t.tif")
     assert opened(tmp_path / "t.tif")[0].names == ("grass", "heather", "rose")

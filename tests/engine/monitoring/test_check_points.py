@@ -9,9 +9,10 @@ import shapely
 from affine import Affine
 from hypothesis import given
 from hypothesis import strategies as st
-from support import METRE_GRID, ROOT, read_features, write_features, write_map
+from support import METRE_GRID, ROOT, read, read_features, write_features, write_map
 
 from engine import api
+from engine.demo.field_work import write_visits
 from engine.errors import CallunaError
 from engine.evaluation.estimators import StratifiedSample
 from engine.monitoring.design import share_budget
@@ -305,3 +306,39 @@ def test_check_points_of_format_1_are_assessed():
     for area in result["areas"]:
         assert area["estimated_m2"] == pytest.approx(area["mapped_m2"])
     assert result["areas"][2]["estimated_m2"] == 400
+
+
+@pytest.mark.filterwarnings("ignore:Normalized")
+@pytest.mark.parametrize(
+    "names", [("grass", "grass_dry", "sand"), ("grass_wet", "grass_dry", "sand")]
+)
+def test_a_cut_name_never_gives_its_cover_to_another_class(names, stripes, tmp_path):
+    drawn = write_map(tmp_path / "named.tif", read(stripes), names)
+    api.sample(map=drawn, plots=20, out=tmp_path / "s.gpkg")
+    with open(
+        write_visits(tmp_path / "v.csv", tmp_path / "s.gpkg", drawn), encoding="utf-8-sig"
+    ) as file:
+        rows = list(csv.DictReader(file))
+    fields = {name: [row[name] for row in rows] for name in rows[0]}
+    returned = write_features(tmp_path / "v.shp", read_features(tmp_path / "s.gpkg")[0], fields)
+    if "grass" in names:
+        areas = api.assess(map=drawn, reference=returned)["areas"]
+        assert [one["estimated_m2"] for one in areas] == pytest.approx([6000, 3000, 1000], abs=50)
+    else:
+        with pytest.raises(CallunaError, match="several classes"):
+            api.assess(map=drawn, reference=returned)
+
+
+def test_a_class_that_is_never_found_is_the_weakest(stripes, tmp_path):
+    api.sample(map=stripes, position_error=0, plots=30, out=tmp_path / "s.gpkg")
+    reference = visited(tmp_path / "s.gpkg", tmp_path / "v.gpkg", lambda _, x: NAMES[int(x > 60)])
+    result = api.assess(map=stripes, reference=reference, out=tmp_path / "a.html")
+    assert result["classes"][2]["precision"] == 0
+    assert "are rose (F1 0%)" in result["summary"]
+    assert "not validated" not in (tmp_path / "a.html").read_text("utf-8")
+
+
+def test_samples_of_two_sizes_share_no_place(stripes, tmp_path):
+    layers = (api.sample(map=stripes, plots=n, out=tmp_path / f"{n}.gpkg") for n in (20, 30))
+    first, second = (read_features(layer["layer"])[0] for layer in layers)
+    assert np.sum(shapely.distance(first[:, None], second) < 1.5) <= 2

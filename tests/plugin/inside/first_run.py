@@ -1,6 +1,7 @@
 """From the zip alone to the demo, in an environment that would break any Python it leaked into."""
 
 import os
+import re
 from pathlib import Path
 
 import processing
@@ -45,10 +46,14 @@ def check_the_set_up_and_the_demo():
     processing.run("calluna:setup", {"WHEELS": GIVEN["wheels"]}, feedback=feedback)
     assert feedback.textLog().index("GB") < feedback.textLog().index("Getting uv")
     assert "æøå" in str(environment.engine_python())
-    layers = run_dialog("demo", {"OUTPUT": str(WORK / "demo")}).layers
+    outcome = run_dialog("demo", {"OUTPUT": str(WORK / "demo")})
+    layers, accuracies = outcome.layers, re.findall(r"([\d.]+)% right on its", outcome.log)
+    assert [float(accuracy) > 95 for accuracy in accuracies[:2]] == [True, True]
     assert list(layers) == ["Synthetic map", "Synthetic heath"]
     assert palette(layers["Synthetic map"])["calluna"] == "#9b4f96"
-    assert len(list(WORK.glob("demo/*/synthetic_map.tif"))) == 2
+    assert len(list(WORK.glob("demo/*/synthetic_map.tif"))) == 3
+    page = (WORK / "demo" / "report.html").read_text("utf-8")
+    assert re.search(r"Willow \(<i>Salix</i>\)</th>\s*(<td>[\d.]+</td>){3}<td><b>\+\d\d", page)
 
 
 def check_an_upgrade_is_noticed():

@@ -3,9 +3,9 @@
 from pathlib import Path
 
 import processing
-from calluna.plugin.panel import results
+from calluna.plugin.panel import result_tasks
 from dialogs import press_run
-from hands import CANVAS, choose, click, drag, finish_job, open_panel, send
+from hands import CANVAS, choose, click, drag, finish_job, focus, open_panel, send
 from qgis import core, utils
 from qgis.core import QgsPointXY, QgsRasterLayer, QgsVectorLayer
 from qgis.PyQt.QtCore import Qt
@@ -20,7 +20,7 @@ UNITS = add(QgsVectorLayer(GIVEN["units"], "units"))
 PROJECT.writeEntryBool("Calluna", "live", False)
 PANEL = open_panel()
 FORM, STATUS, OPENED = PANEL.form.results, PANEL.form.status, []
-results.open_page = OPENED.append  # no browser is started
+result_tasks.open_page = OPENED.append  # no browser is started
 
 
 def press(button, *menu):
@@ -60,6 +60,17 @@ def check_a_stroke_repaints_a_new_map():
     assert PANEL.form.layer is LABELS
 
 
+def check_tidy_opens_with_the_map_and_its_result_takes_over():
+    repainted = FORM.map.layer
+    repainted.setOpacity(0.5)
+    click(FORM.tidy)
+    (tidied,) = press_run(PANEL.results.tasks.dialog).layers.values()
+    wait_until(lambda: FORM.map.layer is tidied, 5)
+    assert (Path(tidied.source()).name, tidied.opacity()) == ("tidied_2.tif", 0.5)
+    assert repainted not in PROJECT.layerTreeRoot().checkedLayers()
+    focus()
+
+
 def check_cover_keeps_the_units_fields():
     FORM.units.choose(UNITS.id())
     press(FORM.cover)
@@ -73,6 +84,8 @@ def check_points_are_answered_blind_with_one_key_each():
     press(FORM.sample, "Points to check")
     points, before = FORM.points.layer, set(PROJECT.layerTreeRoot().checkedLayers())
     assert points.attributeTableConfig().columnHidden(points.fields().indexOf("stratum"))
+    press(FORM.report)
+    assert "no answers yet" in STATUS.text()
     click(FORM.check)
     assert PROJECT.layerTreeRoot().checkedLayers() == [IMAGE]
     screenshot("checking")
