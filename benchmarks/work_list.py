@@ -4,6 +4,7 @@ python -m benchmarks.work_list TOOL SITES/hogweed --class hogweed --seed 12 --se
 python -m benchmarks.work_list TOOL QUILT --class rosa_rugosa --model MODEL --seed 0
 """
 
+import shutil
 from pathlib import Path
 
 import click
@@ -33,17 +34,13 @@ def main(
     for folder in folders:
         for seed in seeds:
             site = Site(folder, tool)
-            made, counts = site.mapped(work, seed, model), []
-            for scores in ([], ["confidence"], ["confidence", "unfamiliar"]):
-                options = [f"--{score}={made / score}.tif" for score in scores]
-                out = made / "work.gpkg"
-                calluna("patches", made / "map.tif", "--classes", name, *options, "--out", out)
-                fields = read_features(out).fields
-                count = on_class(site, fields["x"], fields["y"], name)
-                counts.append(f"{count} by {' and '.join(scores) or 'size'}")
-            click.echo(
-                f"{folder.name}, seed {seed}, {len(fields['x'])} patches: {', '.join(counts)}"
-            )
+            drawn, counts = site.mapped(work, seed, model) / "map.tif", []
+            # Patches finds the scores beside the map, and goes by size without them.
+            for path in (drawn, shutil.copy(drawn, work / "alone.tif")):
+                calluna("patches", path, "--classes", name, "--out", work / "work.gpkg")
+                fields = read_features(work / "work.gpkg").fields
+                counts.append(on_class(site, fields["x"], fields["y"], name))
+            click.echo(f"{folder.name}, seed {seed}: {counts[0]}, or {counts[1]} by size")
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -31,6 +32,7 @@ from qgis.PyQt.QtCore import QMetaType
 from ..engine.geo.heath import Entry
 from .process import CANCELLED
 
+_LONGEST_NAME = 40
 _ID_FIELD = "calluna_fid"
 
 
@@ -104,7 +106,10 @@ class Handover:
         self.names: dict[Path, str] = {}
 
     def _new_path(self, name: str, suffix: str) -> Path:
-        path = Path(self._temporary.name, f"layer{len(self.names)}{suffix}")
+        # Reports name their inputs by file.
+        words = "_".join(re.findall(r"\w+", name))[:_LONGEST_NAME]
+        path = Path(self._temporary.name, str(len(self.names)), f"{words}_layer{suffix}")
+        path.parent.mkdir()
         self.names[path] = name
         return path
 

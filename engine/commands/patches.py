@@ -24,7 +24,7 @@ from ..tasks.declare import Result
 from ..tasks.limits import MAX_FEATURES
 from ..tasks.monitoring import Patches
 
-_ANSWERS = [Entry("yes", common="Found"), Entry("no", common="Not found")]
+_ANSWERS = [Entry("yes", common="Yes, found"), Entry("no", common="No, not found")]
 
 
 def run(job: Patches) -> Result:
@@ -62,10 +62,10 @@ def run(job: Patches) -> Result:
         "confidence": confidence.round(3) if is_ranked else np.full(count, np.nan),
         **place_fields(spots, grid.crs),
         "done": np.zeros(count, bool),
+        **{name: np.full(count, None, object) for name in ("found", "instead", "notes")},
         "stop": stops,
         "unit": units.names_at(waypoints) if units else np.full(count, None, object),
         "title": np.array(legend.titles, object)[classes],
-        **{name: np.full(count, None, object) for name in ("found", "instead", "notes")},
         "around": names[best.around[order]],
     }
     columns = (fields[name] for name in ("stop", "unit", "title", "area_m2"))
@@ -111,6 +111,7 @@ def _style(legend: Legend, wanted: list[int], fields: list[str]) -> Style:
     style.alias("instead", "If not found, what is there")
     style.hide("fid", "around")
     style.label("patch")
+    style.lock("patch", "stop", "longitude", "latitude")
     style.lay_out_table(fields)
     return style
 

@@ -116,6 +116,8 @@ def _style(choices: list[Entry], covers: dict[str, str], fields: list[str]) -> S
         style.alias("class", "Dominant class, if no cover is given")
     # The observer must not see what the map says.
     style.hide("fid", *(field for field in _DESIGN_FIELDS if field != "radius_m"))
+    style.label("point")
+    style.lock("point", "radius_m")
     style.lay_out_table(fields)
     return style
 

@@ -18,7 +18,7 @@ from ..geo.labels.files import read_drawn, to_pixel_areas
 from ..geo.labels.shapes import Labels
 from ..geo.legend import Legend
 from ..geo.maps.class_rasters import MERGED_TAG, small_block_cache
-from ..geo.maps.files import TIDIED_TAG, Band, ClassMap, require_no_imagery, write_band
+from ..geo.maps.files import EDITED_TAG, TIDIED_TAG, Band, ClassMap, require_no_imagery, write_band
 from ..geo.patch import UNKNOWN
 from ..geo.vectors.features import require_replaceable, write_layer
 from ..geo.vectors.styles import Style
@@ -102,7 +102,11 @@ def _write_map(
         return classes, is_painted | is_spared[classes]
 
     def records() -> dict[str, str]:
-        return _records(mapped, renaming, _steps(job, renaming, changed))
+        edited = float(tags.get(EDITED_TAG, 0)) + sum(changed.values())
+        return {
+            **_records(mapped, renaming, _steps(job, renaming, changed)),
+            EDITED_TAG: str(edited),
+        }
 
     boxes = list(grid.box.tiles(TILE))
     tiles: Iterable[tuple[Box, np.ndarray]] = (

@@ -9,11 +9,12 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtr
+from scipy.special import ndtr, stdtrit
 
 from .metrics import ratio
 
 Z = 1.96  # standard errors on each side of a 95% interval
+FEW_PLOTS = 20  # with fewer, Student's t takes its place
 _OBSERVER_ERROR = 0.1  # the most spread in a cover that is put down to the eye, and not the map
 _MOST_TRUSTED = 0.5  # of a class's area: if more is unchecked, it gets no interval
 
@@ -60,7 +61,9 @@ class StratifiedSample:
         means = members.T @ values / sizes
         squares = members.T @ (values - means[self.strata]) ** 2
         variances = ratio(squares, (sizes - 1) * sizes)
-        return Estimate(self.weights @ means, Z * np.sqrt(self.weights**2 @ variances))
+        freedom = max(len(self.strata) - len(self.weights), 1)
+        errors = stdtrit(freedom, 0.975) if len(self.strata) < FEW_PLOTS else Z
+        return Estimate(self.weights @ means, errors * np.sqrt(self.weights**2 @ variances))
 
     def quotient(self, top: np.ndarray, bottom: np.ndarray) -> Estimate:
         below = self.mean(bottom).value

@@ -8,8 +8,8 @@ from ..errors import CallunaError
 from ..geo.vectors.features import Features
 from ..tasks.names import fold
 
-_FOUND = ("yes", "y", "found", "true", "1", "x")
-_NOT_FOUND = ("no", "n", "not found", "false", "0")
+_FOUND = ("yes", "y", "found", "yes, found", "true", "1", "x")
+_NOT_FOUND = ("no", "n", "not found", "no, not found", "false", "0")
 
 
 class Answers(NamedTuple):

@@ -4,14 +4,15 @@ import numpy as np
 import shapely
 
 from ..errors import CallunaError, listing
-from ..evaluation.estimators import Estimate, StratifiedSample
+from ..evaluation.estimators import FEW_PLOTS, Estimate, StratifiedSample
 from ..evaluation.metrics import figures, or_none, ratio
-from ..evaluation.reference import NOTABLE_SEEN_SHARE, match_classes, share_seen_in_training
+from ..evaluation.reference import match_classes, share_seen_in_training
 from ..geo.areas import discs, require_metres
 from ..geo.labels.shapes import Labels
 from ..geo.maps.files import ClassMap
 from ..tasks.declare import Result
 from ..tasks.names import fold
+from .origin import check_origin
 from .returned_points import Returned
 from .zones import class_areas_by_tile, class_areas_in
 
@@ -19,6 +20,7 @@ from .zones import class_areas_by_tile, class_areas_in
 _POINT_RADII_PER_CELL = 5000  # a point without a radius gets a plot this much smaller than a cell
 _SAME_AREA = 1.005  # a map that is larger than the sampled ground by no more is of that ground
 _LEAST_MARGIN = 1e-12  # a smaller margin is zero, but for rounding
+_MOST_ON_LABELS = 0.2
 _LEFT_OUT = {
     "not_visited": "points have no answer yet, and are left out. That biases the estimates if "
     "they were skipped for a reason.",
@@ -42,15 +44,22 @@ def assess_points(returned: Returned, mapped: ClassMap) -> Result:
         )
     is_on_map = on_map.any(axis=1)
     trained_on = share_seen_in_training(Labels.of(plots[is_on_map]), mapped, mapped.grid)
-    result = estimate(returned, on_map, class_areas_by_tile(mapped)[1].sum(axis=0), mapped)
+    mapped_areas = class_areas_by_tile(mapped)[1].sum(axis=0)
+    result = estimate(returned, on_map, mapped_areas, mapped)
+    under = mapped_cover(points, 0 * returned.radii, mapped).argmax(axis=1)
+    result["notes"] += check_origin(returned, np.where(is_on_map, under, -1), mapped_areas, mapped)
     counts = {**returned.counts, "unmapped": int((~is_on_map).sum())}
     notes = [f"{counts[key]:,} {text}" for key, text in _LEFT_OUT.items() if counts[key]]
     if thin := np.array(returned.stratum_names)[np.bincount(returned.strata) < 2].tolist():
         notes.append(f"Only one point of {listing(thin)} was visited, which supports no interval.")
-    if trained_on and trained_on >= NOTABLE_SEEN_SHARE:
+    if result["plots"] < FEW_PLOTS:
+        notes.append(f"With only {result['plots']} points, the intervals themselves are rough.")
+    # Some random points fall on labels by chance, which biases nothing.
+    centres = Labels.of(discs(points[is_on_map], min(pixel), pixel))
+    if (on_labels := share_seen_in_training(centres, mapped, mapped.grid) or 0) > _MOST_ON_LABELS:
         notes.append(
-            f"{trained_on:.0%} of the plots' ground is ground that the model was trained on. If "
-            "the check points themselves were used as labels, these figures overstate the accuracy."
+            f"{on_labels:.0%} of the points lie on ground that the model was trained on. If the "
+            "check points themselves were used as labels, these figures overstate the accuracy."
         )
     return {**result, **counts, "seen_in_training": trained_on, "notes": result["notes"] + notes}
 
@@ -198,5 +207,10 @@ def _basis(radii: np.ndarray, by_eye: np.ndarray, is_all_sampled: bool) -> str:
         sentences.append(
             f"In {'the others' if by_eye.any() else 'each'}, the class that dominates on the "
             "ground is compared with the one that dominates the map."
+        )
+    if not radii.any():
+        sentences.append(
+            "Points without a plot are meant to be judged on screen, which checks only what can "
+            "be told on the image."
         )
     return " ".join(sentences)

@@ -81,7 +81,7 @@ def read_returned(features: Features, class_field: str | None, mapped: ClassMap)
     used = rows[is_answered[rows]]
     if not len(used):
         raise CallunaError(
-            f"No check point of {path} has a class or a cover yet. Record them in the field first."
+            f"No check point of {path} has a class or a cover yet. Record them first."
         )
     names, areas, strata = _strata(path, design, rows, used)
     _require_whole_plots(path, totals[used], numbers[used])

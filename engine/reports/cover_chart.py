@@ -29,12 +29,12 @@ def cover_chart(cover: UnitCover, legend: Legend) -> Figure:
     axes.set_yticks(rows, captions, parse_math=False)
     axes.set(xlim=(0, 100), ylim=(shown - 0.4, -0.6), xlabel="Percent of the unit")
     part = f"\nThe first {shown} of {len(names):,} units." if shown < len(names) else ""
-    axes.set_title(MEANING + part, fontsize=9)
+    figure.suptitle(MEANING + part, fontsize=9, x=0.01, ha="left")
     swatches = [Patch(facecolor=colour, edgecolor="#555555") for colour in colours]
     key = figure.legend(
         swatches,
-        [*legend.titles, "unobserved"],
-        loc="outside right upper",
+        [*legend.titles, "Not mapped"],
+        loc="outside right center",
         frameon=False,
         ncols=len(colours) // 31 + 1,
     )

@@ -42,7 +42,7 @@ class Checking:
         self.choices: list[Entry] = []
         self._ids: list[int] = []  # of the points that had no answer at the start
         self._at, self._layer_id, self._image_id = 0, "", ""
-        self._hidden: list[str] = []
+        self.hidden: list[str] = []
         self._view = QgsRectangle()
 
     @property
@@ -68,8 +68,8 @@ class Checking:
         root = QgsProject.instance().layerTreeRoot()
         # First, as ticking the image's group may show a map too.
         root.findLayer(image.id()).setItemVisibilityCheckedParentRecursive(True)
-        self._hidden = [layer.id() for layer in root.checkedLayers() if layer is not image]
-        for node in map(root.findLayer, self._hidden):
+        self.hidden = [layer.id() for layer in root.checkedLayers() if layer is not image]
+        for node in map(root.findLayer, self.hidden):
             node.setItemVisibilityChecked(False)
         self.canvas.setFocus()
         self._ask()
@@ -97,11 +97,12 @@ class Checking:
             return
         self._ids, project = [], QgsProject.instance()
         self.ring.reset(Qgis.GeometryType.Polygon)
-        for node in filter(None, map(project.layerTreeRoot().findLayer, self._hidden)):
-            node.setItemVisibilityChecked(True)
+        show_layers(self.hidden)
+        self.hidden = []
         self.form.hide_map.setChecked(False)
         self.canvas.setExtent(self._view)
         self.canvas.refresh()
+        self.say("The check has stopped, as its points were removed.")
         if (layer := project.mapLayer(self._layer_id)) is not None:
             answered = count_answered(layer)
             self.say(
@@ -133,9 +134,15 @@ class Checking:
         given = editing.text_of(point[CLASS_FIELD])
         earlier = next((f" You said {one.title}." for one in self.choices if one.name == given), "")
         self.say(
-            f"Point {self._at + 1} of {len(self._ids)}: {question} the ring?{earlier} Press its "
-            "number or click it in the list. N skips, Backspace goes back, and Esc stops."
+            f"Point {self._at + 1} of {len(self._ids)}, on {image.name()}: {question} the ring?"
+            f"{earlier} Press its number or click it in the list. N skips, Backspace goes back, "
+            "and Esc stops."
         )
+
+
+def show_layers(ids: list[str]) -> None:
+    for node in filter(None, map(QgsProject.instance().layerTreeRoot().findLayer, ids)):
+        node.setItemVisibilityChecked(True)
 
 
 def count_answered(points: Any) -> int:

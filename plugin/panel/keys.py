@@ -35,7 +35,7 @@ class Keys:
         self._hide, self._doubt = key("H", form.hide_map.click), key("U", form.doubt.click)
         self._for_accepting = [key(name, self._accept) for name in ("Return", "Enter")]
         self._stop, self._flip = key("Escape", self._escape), key("F", form.flip.click)
-        self._skip, self._undo = key("N", self._go_on), key("Ctrl+Z", form.undo.click)
+        self._skip, self._undo = key("N", self._go_on), key("Ctrl+Z", self._take_back)
         self._back = key("Backspace", partial(self.checking.step, -1))
 
     def enable(self) -> None:
@@ -55,7 +55,7 @@ class Keys:
             ([self._flip], form.flip.isEnabled()),
             ([self._skip], bool(self.review.waiting) or is_checking),
             ([self._back], is_checking),
-            ([self._undo], is_labelling and not is_vector),
+            ([self._undo], (is_labelling or is_checking) and not is_vector),
         ):
             for key in keys:
                 key.setEnabled(has_use)
@@ -66,6 +66,12 @@ class Keys:
             self.results.pick(position)
         elif self.form.choose(position):
             self.review.answer(self.form.chosen or "")
+
+    def _take_back(self) -> None:
+        if self.checking.is_on:
+            self.checking.step(-1)
+        else:
+            self.form.undo.click()
 
     def _go_on(self) -> None:
         if self.checking.is_on:

@@ -50,8 +50,17 @@ class ResultTasks:
         """The one that the chosen map is of, or else the flight that is shown."""
         map_layer, panel = self.form.map.layer, self.panel
         own = QgsProject.instance().mapLayer(map_layer.customProperty(OF_IMAGE, ""))
-        shown = (panel.later if panel.flip.isChecked() else panel.image).currentLayer()
-        return shown if own is None else own
+        if own is not None:
+            return own
+        boxes = (panel.later, panel.image) if panel.flip.isChecked() else (panel.image, panel.later)
+        flights, tags = (
+            [box.currentLayer() for box in boxes],
+            map_layer.dataProvider().htmlMetadata(),
+        )
+        named = (
+            one for one in flights if (f := file_of(one)) and f"CALLUNA_IMAGE={f.name}" in tags
+        )
+        return next(named, flights[0])
 
     def add(self, layer: QgsMapLayer) -> None:
         self.sources.leave_out_results(layer)
@@ -85,8 +94,11 @@ class ResultTasks:
         if self.form.map.layer is not None:
             layer.setCustomProperty(OF_IMAGE, self.form.map.layer.customProperty(OF_IMAGE, ""))
         self.add(layer)
-        self.say(f"{' '.join(result['summary'].splitlines()[:lines])} Saved as {path}")
-        if task == Cover.name:
+        self.say(f"{' '.join(result['summary'].splitlines()[:lines])} {_saved_as(path)}")
+        if task == Cover.name:  # its fills would hide the map
+            QgsProject.instance().layerTreeRoot().findLayer(layer.id()).setItemVisibilityChecked(
+                False
+            )
             self.iface.showAttributeTable(layer)
 
     def apply(self, repainting: Repainting) -> None:
@@ -108,7 +120,7 @@ class ResultTasks:
             if strokes is not None:
                 strokes.rollBack()
                 project.removeMapLayer(strokes)
-            self.say(f"{' '.join(result['steps'])} Saved as {path}")
+            self.say(f"{' '.join(result['steps'])} {_saved_as(path)}")
 
         out = self._new_file("tidied", "tif")
         self._run(
@@ -138,7 +150,7 @@ class ResultTasks:
 
     def assess(self) -> None:
         def show(result: Result) -> None:
-            self.say(f"{result['summary'].splitlines()[0]} The areas are in {result['report']}")
+            self.say(f"{result['summary'].splitlines()[0]} {_saved_as(Path(result['report']))}")
             open_page(result["report"])
 
         out, points = self._new_file("accuracy", "html"), self.form.points.layer
@@ -199,20 +211,29 @@ class ResultTasks:
                 "patches": _features(form.work.layer, handover),
                 "change": change,
                 "change_points": _features(change_points, handover),
-                "heading": project.title() or None,
+                "heading": project.title() or project.baseName() or None,
+                "author": project.metadata().author() or None,
                 "out": self._new_file("site_report", "html"),
             }
 
         def show(result: Result) -> None:
-            self.say(f"{remark}For a PDF, print it from the browser. Saved as {result['report']}")
+            self.say(
+                f"{remark}For a PDF, print it from the browser. {_saved_as(Path(result['report']))}"
+            )
             open_page(result["report"])
 
         self._run(Report, options, show)
 
     def print_layout(self) -> None:
-        map_layer, title = self.form.map.layer, QgsProject.instance().title() or "Vegetation map"
-        layers = [one for one in (map_layer, self.image) if one is not None]
-        self.iface.openLayoutDesigner(add_print_layout(title, map_layer, layers))
+        project, form = QgsProject.instance(), self.form
+        title = project.title() or project.baseName() or "Vegetation map"
+        layout = add_print_layout(title, form.map.layer, self.image, form.units.layer)
+        self.iface.openLayoutDesigner(layout)
+
+
+def _saved_as(path: Path) -> str:
+    """A whole path would make the message so long that the buttons move."""
+    return f"Saved as {path.name} in the folder {path.parent.name}."
 
 
 def _succeed(old: QgsMapLayer, new: QgsMapLayer) -> None:

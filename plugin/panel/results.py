@@ -13,7 +13,7 @@ from qgis.PyQt.QtWidgets import QMenu
 from .. import choices
 from ..choices import SCOPE
 from ..styles import classes_of_map
-from .checking import Checking
+from .checking import Checking, show_layers
 from .later_flight import LaterFlight
 from .mapper import OF_IMAGE
 from .repainting import Repainting
@@ -59,26 +59,39 @@ class Results(QObject):
             ("Points to check on screen", 0),
         ):
             kinds.addAction(text).triggered.connect(
-                lambda _, error=error: attempt(partial(self.tasks.sample, error))
+                lambda _, error=error: attempt(
+                    partial(self._on_saved_map, self.tasks.sample, error)
+                )
             )
         form.sample.setMenu(kinds)
         actions: list[tuple[Any, Callable[[], object]]] = [
             (form.paint.clicked, self._repaint),
             (form.apply.clicked, partial(self.tasks.apply, self.repainting)),
-            (form.tidy.clicked, self.tasks.tidy),
-            (form.cover.clicked, self.tasks.cover),
             (form.check.clicked, self._check),
-            (form.assess.clicked, self.tasks.assess),
-            (form.patches.clicked, self.tasks.patches),
             (form.answers.clicked, self.tasks.take_answers),
-            (form.report.clicked, self.tasks.report),
-            (form.print_layout.clicked, self.tasks.print_layout),
             (form.classes.itemClicked, lambda: self.pick(form.classes.currentRow())),
             (self.panel.tabs.currentChanged, self._list_layers),
             *((box.currentIndexChanged, self._follow_choices) for box in form.choices.values()),
         ]
+        for button, task in (
+            (form.tidy, self.tasks.tidy),
+            (form.cover, self.tasks.cover),
+            (form.assess, self.tasks.assess),
+            (form.patches, self.tasks.patches),
+            (form.report, self.tasks.report),
+            (form.print_layout, self.tasks.print_layout),
+        ):
+            actions.append((button.clicked, partial(self._on_saved_map, task)))
         for signal, action in actions:
             signal.connect(lambda *_, action=action: attempt(action))
+
+    def _on_saved_map(self, task: Callable[..., None], *options: object) -> None:
+        strokes = self.repainting.strokes
+        if strokes is not None and strokes.featureCount():
+            raise QgsProcessingException(
+                "Your strokes are not in the map yet. Press Apply, or remove their layer."
+            )
+        task(*options)
 
     def refresh(self, *, busy: bool) -> None:
         form, is_checking = self.form, self.checking.is_on
@@ -106,10 +119,12 @@ class Results(QObject):
         project = QgsProject.instance()
         for name, box in self.form.choices.items():
             project.writeEntry(SCOPE, f"results_{name}", box.currentData() or "")
+        project.writeEntry(SCOPE, "hidden_by_check", self.checking.hidden)
         project.writeEntry(SCOPE, "unit_name", self.form.unit_name.currentField())
 
     def restore(self) -> None:
         project = QgsProject.instance()
+        show_layers(project.readListEntry(SCOPE, "hidden_by_check")[0])
         self._list_layers()
         for name, box in self.form.choices.items():
             id, is_stored = project.readEntry(SCOPE, f"results_{name}")
@@ -158,6 +173,11 @@ class Results(QObject):
         self._flight = flight
 
     def _repaint(self) -> None:
+        if not self.repainting.is_on:
+            later = self.panel.later.currentLayer()
+            self.panel.flip.setChecked(later is not None and self.tasks.image is later)
+            node = QgsProject.instance().layerTreeRoot().findLayer(self.form.map.currentData())
+            node.setItemVisibilityCheckedParentRecursive(True)
         self.repainting.toggle()
         self.say(_REPAINTING if self.repainting.is_on else "")
 

@@ -24,6 +24,7 @@ from ..placement import grid_of
 from .class_rasters import CELL_TAG, ClassRaster
 
 CHANGE_TAG = "CALLUNA_CHANGE"  # on a map of change: what was compared
+EDITED_TAG = "CALLUNA_EDITED_M2"  # all the ground whose class Tidy has changed
 TIDIED_TAG = "CALLUNA_TIDIED"
 _COUNTING_TILE = 2048  # only bounds memory
 _BLOCK_SIDE = 256  # a customary GeoTIFF tile; overviews go on until the map fits in one

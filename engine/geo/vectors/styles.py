@@ -11,7 +11,7 @@ from ..legend import rgb
 from .features import writing
 
 _DOTS_PER_LETTER = 7
-_CATEGORIES = "Symbology|Labeling|Fields|Forms|AttributeTable"
+_CATEGORIES = "LayerConfiguration|Symbology|Labeling|Fields|Forms|AttributeTable"
 _STYLE_COLUMNS = """id INTEGER PRIMARY KEY AUTOINCREMENT, f_table_catalog TEXT, f_table_schema TEXT,
     f_table_name TEXT, f_geometry_column TEXT, styleName TEXT, styleQML TEXT, styleSLD TEXT,
     useAsDefault BOOLEAN, description TEXT, owner TEXT, ui TEXT, update_time DATETIME"""
@@ -86,8 +86,14 @@ class Style:
         limits = {"Min": "0", "Max": "100", "Step": "5", "Precision": "1", "AllowNull": "true"}
         _options(self._widget(field, "Range"), {**limits, "Style": "SpinBox"})
 
+    def lock(self, *fields: str) -> None:
+        editable = SubElement(self.root, "editable")
+        for field in fields:
+            SubElement(editable, "field", name=field, editable="0")
+
     def label(self, field: str) -> None:
-        """Write the field's value beside each feature."""
+        """Each feature goes by this field's value, on the map and in a form's list."""
+        SubElement(self.root, "previewExpression").text = f'"{field}"'
         self.root.set("labelsEnabled", "1")
         settings = SubElement(SubElement(self.root, "labeling", type="simple"), "settings")
         text = SubElement(settings, "text-style", fieldName=field, fontSize="9", textColor="0,0,0")

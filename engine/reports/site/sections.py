@@ -24,7 +24,7 @@ from .sheets import Backdrop
 from .view import classes_on
 
 _MOST_LISTED = 40  # patches: a page of them
-_AMOUNTS = ("before_m2", "after_m2", "gain_m2", "loss_m2", "net_m2")
+_AMOUNTS = ("before_m2", "gain_m2", "loss_m2", "net_m2", "possible_gain_m2", "possible_loss_m2")
 Row = dict[str, Any]
 
 
@@ -121,6 +121,7 @@ def work_section(
     columns = {name: listed.numbers(name) for name in (*numbers, "stop", "confidence")}
     is_found, is_refuted = read_answers(listed)
     columns["found"] = np.select([is_found, is_refuted], ["yes", "no"], "")
+    columns["done"] = np.isin(listed.texts("done"), ("True", "true", "TRUE", "1"))
     columns |= {"class": listed.names("class"), "unit": listed.texts("unit")}
     has_stops = listed.find("stop") is not None
     columns["stop"] = np.where(np.isnan(columns["stop"]), columns["patch"], columns["stop"])

@@ -22,8 +22,8 @@ def facts_of(mapped: ClassMap) -> dict[str, str]:
     code = crs.to_epsg()
     facts = {
         "Image": tags.get("CALLUNA_IMAGE"),
-        "Flown on": tags.get("CALLUNA_FLIGHT_DATE"),
-        "Mapped on": tags.get("CALLUNA_MAPPED_ON"),
+        "Flight date": tags.get("CALLUNA_FLIGHT_DATE", "not recorded"),
+        "Processed on": tags.get("CALLUNA_MAPPED_ON"),
         "Map cell": length(nominal_side(grid)),
         "Centre": f"{_degrees(place.y, 'N', 'S')}, {_degrees(place.x, 'E', 'W')}",
         "Coordinates": crs.name + (f" (EPSG:{code})" if code else ""),

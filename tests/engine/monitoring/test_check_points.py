@@ -9,7 +9,7 @@ import shapely
 from affine import Affine
 from hypothesis import given
 from hypothesis import strategies as st
-from support import METRE_GRID, ROOT, read, read_features, write_features, write_map
+from support import METRE_GRID, ROOT, metres, read, read_features, write_features, write_map
 
 from engine import api
 from engine.demo.field_work import write_visits
@@ -342,3 +342,22 @@ def test_samples_of_two_sizes_share_no_place(stripes, tmp_path):
     layers = (api.sample(map=stripes, plots=n, out=tmp_path / f"{n}.gpkg") for n in (20, 30))
     first, second = (read_features(layer["layer"])[0] for layer in layers)
     assert np.sum(shapely.distance(first[:, None], second) < 1.5) <= 2
+
+
+def test_a_map_that_was_repainted_at_its_check_points_is_not_assessed_on_them(stripes, tmp_path):
+    api.sample(map=stripes, position_error=0, plots=40, out=tmp_path / "s.gpkg")
+    reference = visited(tmp_path / "s.gpkg", tmp_path / "v.gpkg", lambda *_: "grass")
+    strokes = {
+        "spots": shapely.buffer(read_features(reference)[0][:12], 1.5),
+        "stand": [metres(0, 0, 30, 100)],
+    }
+    for name, shapes in strokes.items():
+        repaint = write_features(
+            tmp_path / f"{name}.gpkg", shapes, {"class": ["grass"] * len(shapes)}
+        )
+        api.tidy(map=stripes, repaint=repaint, out=tmp_path / f"{name}.tif")
+    with pytest.raises(CallunaError, match="would flatter it"):
+        api.assess(map=tmp_path / "spots.tif", reference=reference)
+    assert api.assess(map=tmp_path / "stand.tif", reference=reference)["notes"] == []
+    other = write_map(tmp_path / "other.tif", np.full((100, 100), 2), NAMES)
+    assert "drawn on another map" in api.assess(map=other, reference=reference)["notes"][0]

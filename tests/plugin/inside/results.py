@@ -54,6 +54,8 @@ def check_a_stroke_repaints_a_new_map():
     send("key", "3")
     drag(spot, QgsPointXY(spot.x(), spot.y() + 1))
     screenshot("repainting")
+    click(FORM.cover)
+    assert "Press Apply" in STATUS.text()
     press(FORM.apply)
     assert (code_at(MAP, spot), code_at(FORM.map.layer, spot)) == (1, 3)
     assert not PROJECT.mapLayersByName("Calluna: repainted")
@@ -86,6 +88,7 @@ def check_points_are_answered_blind_with_one_key_each():
     assert points.attributeTableConfig().columnHidden(points.fields().indexOf("stratum"))
     press(FORM.report)
     assert "no answers yet" in STATUS.text()
+    assert points.displayExpression() == '"point"'
     click(FORM.check)
     assert PROJECT.layerTreeRoot().checkedLayers() == [IMAGE]
     screenshot("checking")
@@ -132,7 +135,7 @@ def check_the_print_layout_has_the_map_and_its_furniture():
     (layout,) = PROJECT.layoutManager().printLayouts()
     items = {type(item).__name__.removeprefix("QgsLayoutItem"): item for item in layout.items()}
     assert {"Map", "Legend", "ScaleBar", "Picture", "Label"} <= set(items)
-    assert items["Map"].layers() == [FORM.map.layer, IMAGE]
+    assert items["Map"].layers() == [UNITS, FORM.map.layer, IMAGE]
     assert items["Map"].extent().contains(MAP.extent().center())
     model = items["Legend"].model()
     rows = model.layerLegendNodes(model.rootGroup().children()[0])
