@@ -60,13 +60,13 @@ def read_legend_table(path: Path) -> list[Entry]:
 
 
 def read_names(path: Path) -> list[Entry]:
-    """The common and Latin names in a label layer, or in a table of classes."""
+    """The common and Latin names and the colours in a label layer, or in a table of classes."""
     is_table = path.suffix.lower() in TABLE_ENDINGS
     entries = read_legend_table(path) if is_table else read_legend(path)
-    if not any(entry.common or entry.latin for entry in entries):
+    if not any(entry.common or entry.latin or entry.colour for entry in entries):
         raise CallunaError(
-            f"{path} has no common or Latin names. Give a label layer that has them, or a table "
-            "with the columns 'class', 'common' and 'latin'."
+            f"{path} has no names or colours for the classes. Give a label layer, or a table "
+            "with the column 'class' and any of 'common', 'latin' and 'colour'."
         )
     return entries
 

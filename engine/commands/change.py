@@ -132,7 +132,9 @@ def _told_apart(names: tuple[str, str], job: Change) -> tuple[str, str]:
 
 def _units(job: Change, grid: Grid) -> Units | None:
     """They are read early, so that a wrong file is found before the work."""
-    return job.units and read_units(job.units, grid, job.before[0], job.name_field, job.radius)
+    if job.units is None:
+        return None
+    return read_units(job.units, grid, job.before[0], job.name_field, job.radius)
 
 
 def _on(target: Grid, units: Units | None, source: Grid) -> Units | None:

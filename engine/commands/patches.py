@@ -34,7 +34,8 @@ def run(job: Patches) -> Result:
         grid, legend, pixel = mapped.grid, mapped.legend, require_metres(mapped.grid, job.map)
         wanted = mapped.classes_in(job.classes)
         mapped.require_mapped_cells()  # "no patches" would read as good news
-        units = job.units and read_units(job.units, grid, job.map, job.name_field, job.radius)
+        reading = (job.map, job.name_field, job.radius)
+        units = read_units(job.units, grid, *reading) if job.units else None
         evidence = Evidence(
             mapped,
             wanted,

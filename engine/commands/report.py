@@ -9,6 +9,7 @@ import numpy as np
 
 from ..annotation.layer import read_names
 from ..geo.areas import require_metres
+from ..geo.imagery.grouping import one_image
 from ..geo.legend import Legend
 from ..geo.maps.class_rasters import small_block_cache
 from ..geo.maps.files import ClassMap
@@ -60,8 +61,8 @@ def _gather(job: Report, mapped: ClassMap) -> tuple[Legend, dict[str, Any]]:
     grid, view = mapped.grid, view_of(mapped.grid)
     card = wording.card_of(mapped, job.model_file)
     names = read_names(job.legend) if job.legend else []
-    legend = mapped.legend.named_as(names)
-    units = job.units and read_units(job.units, grid, job.map, job.name_field, job.radius)
+    legend = mapped.legend.styled_as(names)
+    units = read_units(job.units, grid, job.map, job.name_field, job.radius) if job.units else None
     unfamiliar = job.unfamiliar or find_companion(mapped, "unfamiliarity")
     accuracy = cover = None
     if job.reference:
@@ -77,7 +78,8 @@ def _gather(job: Report, mapped: ClassMap) -> tuple[Legend, dict[str, Any]]:
             cover = measure_cover(mapped, units, unfamiliar)
         units = replace(units, shapes=view.to_pixels(grid.to_world(units.shapes), None))
     with progress.span(0.6, 0.9):
-        photo = photo_on(view, job.image) if job.image else None
+        image = one_image(job.image)
+        photo = None if image is None else photo_on(view, image)
     classes = classes_on(view, mapped)
     backdrop, change = Backdrop(view, photo, classes != UNKNOWN, units), None
     if job.change:

@@ -42,7 +42,7 @@ def run(job: Tidy) -> Result:
         if job.min_area or job.polygons:
             require_metres(mapped.grid, job.map)
         renaming, strokes = _read_strokes(job, rename(mapped, job.rename))
-        legend = renaming.legend.named_as(read_names(job.legend) if job.legend else [])
+        legend = renaming.legend.styled_as(read_names(job.legend) if job.legend else [])
         with staging(mapped.dataset.files) as stage:
             draft = stage.draft(job.out)
             with progress.span(0, 0.6 if job.polygons else 1):
@@ -122,11 +122,11 @@ def _write_map(
             changed["sieved_m2"] += _area(classes != painted, box, grid)
             if len(strokes.tree.query(box.polygon)):
                 changed["repainted_m2"] += _area(painted != renamed(box), box, grid)
-    classes = [
+    entries = [
         {"name": entry.name, "title": title, "code": entry.code, "colour": entry.colour}
         for entry, title in zip(legend.entries, legend.titles, strict=True)
     ]
-    return {**changed, "classes": classes, "steps": _steps(job, renaming, changed)}
+    return {**changed, "classes": entries, "steps": _steps(job, renaming, changed)}
 
 
 def _area(is_counted: np.ndarray, box: Box, grid: Grid) -> float:

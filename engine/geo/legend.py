@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -69,6 +69,13 @@ class Legend:
         by_name = {class_key(e.name): e for e in reversed(known) if e.latin or e.common}
         pairs = ((own, by_name.get(fold(own.name), own)) for own in self.entries)
         return Legend.of([own._replace(latin=e.latin, common=e.common) for own, e in pairs])
+
+    def styled_as(self, known: Sequence[Entry]) -> Legend:
+        """With their colours too."""
+        colours = {class_key(entry.name): entry.colour for entry in reversed(known)}
+        pairs = zip(self.names, self.colours, strict=True)
+        chosen = tuple(colours.get(fold(name)) or colour for name, colour in pairs)
+        return replace(self, colours=chosen).named_as(known)
 
     def stored(self, classes: np.ndarray) -> np.ndarray:
         """Class indexes as a map's values. UNKNOWN, which is -1, picks the nodata value."""

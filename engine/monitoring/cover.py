@@ -29,8 +29,9 @@ class UnitCover:
 
 
 def measure_cover(mapped: ClassMap, units: Units, unfamiliar: Path | None) -> UnitCover:
-    scores = unfamiliar and Companion(unfamiliar, mapped, "unfamiliarity")
-    split = class_areas_in(units.shapes, mapped, scores and (lambda box: scores.read(box) > 1))
+    scores = Companion(unfamiliar, mapped, "unfamiliarity") if unfamiliar else None
+    is_unfamiliar = (lambda box: scores.read(box) > 1) if scores else None
+    split = class_areas_in(units.shapes, mapped, is_unfamiliar)
     areas, totals = split.sum(axis=1), square_metres(units.shapes, mapped.grid)
     if not areas.any():
         raise CallunaError(

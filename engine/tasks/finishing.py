@@ -12,10 +12,10 @@ from .declare import Kind, Task, option
 
 def _legend() -> Any:
     text = (
-        "For a map that lacks its classes' common and Latin names: a label layer's file, or a "
-        "table with the columns 'class', 'common' and 'latin'."
+        "To give the classes common and Latin names, or other colours: a label layer's file, or a "
+        "table with the column 'class' and any of 'common', 'latin' and 'colour'."
     )
-    return option(Kind.FILE, "Names of the classes", text, advanced=True)
+    return option(Kind.FILE, "Names and colours", text, advanced=True)
 
 
 @dataclass

@@ -169,7 +169,8 @@ class ResultTasks:
 
     def take_answers(self) -> None:
         (image, _, labels), handover = self.panel.choices(), Handover()
-        if image is None or legend_table(labels) is None:
+        file = file_of(labels)
+        if image is None or file is None or legend_table(labels) is None:
             raise QgsProcessingException(
                 "On the first tab, choose the image and a label layer that New… has made."
             )
@@ -178,7 +179,7 @@ class ResultTasks:
         task = ImportLabels(
             image=handover.raster(image),
             labels=_features(self.form.work.layer, handover),
-            out=file_of(labels),
+            out=file,
         )
 
         def show(result: Result) -> None:

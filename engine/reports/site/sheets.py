@@ -19,6 +19,8 @@ from ...monitoring.units import Units
 # These set only the look. Lengths are in inches.
 _WIDTH, _MOST_HEIGHT, _MARGIN, _DOTS_PER_INCH = 7.0, 5.6, 0.42, 220
 _CLASS_OPACITY, _VEIL = 0.62, 0.35
+_ROUTE_COLOUR = "#d7191c"
+_MIDDLE_GREY = 0.55
 _LUMA = (0.3, 0.59, 0.11)
 _MOST_NAMED_UNITS, _LONGEST_NAME = 40, 24
 _SCALE_SHARE = 0.3  # of the width, at most
@@ -37,6 +39,7 @@ class Backdrop:
         colours = _colours(classes, legend)
         if self.photo is not None:
             grey = (self.photo @ _LUMA)[..., None]
+            grey += _MIDDLE_GREY - np.nanmedian(grey)  # a dark image would dim the colours
             shaded = _CLASS_OPACITY * colours + (1 - _CLASS_OPACITY) * grey
             colours = np.where(np.isnan(shaded), colours, shaded)
             colours[classes == UNKNOWN] = np.nan_to_num(self.photo[classes == UNKNOWN], nan=1)
@@ -60,7 +63,9 @@ class Backdrop:
         """`stops` are [stops, column and row] in walking order."""
         figure, axes = self._sheet(self._over_pale_ground(classes, legend))
         if is_route:
-            axes.plot(*stops.T, color="black", linewidth=0.7, path_effects=_HALO)
+            axes.plot(
+                *stops.T, color=_ROUTE_COLOUR, linewidth=1, linestyle="dashed", path_effects=_HALO
+            )
         disc = {"boxstyle": "circle,pad=0.2", "facecolor": "white", "linewidth": 0.5}
         for (x, y), number in zip(stops, numbers, strict=True):
             axes.text(x, y, number, size=6, ha="center", va="center", bbox=disc, parse_math=False)

@@ -1,7 +1,6 @@
 """The site as a page shows it: north up, with square pixels, and small enough to hold."""
 
 import math
-from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
@@ -15,7 +14,7 @@ from ...errors import CallunaError
 from ...geo.areas import nominal_metres
 from ...geo.grid import Box, Grid, divide_up
 from ...geo.imagery.bands import visible_bands
-from ...geo.imagery.grouping import one_image
+from ...geo.imagery.joining import Joined
 from ...geo.imagery.raster import Raster
 from ...geo.maps.files import ClassMap
 from ...geo.patch import UNKNOWN
@@ -48,9 +47,9 @@ def classes_on(view: Grid, mapped: ClassMap) -> np.ndarray:
     return _warped(classes, reduced, view, UNKNOWN, Resampling.nearest)
 
 
-def photo_on(view: Grid, files: Sequence[Path]) -> np.ndarray:
+def photo_on(view: Grid, file: Path | Joined) -> np.ndarray:
     """[rows, columns, red green blue] from 0 to 1, and NaN where the image has no data."""
-    with closing(Raster(one_image(files))) as image:
+    with closing(Raster(file)) as image:
         shown = visible_bands(image.count, image.wavelengths)
         image.use_bands([image.indexes[band] for band in dict.fromkeys(shown)])
         bands, grid = _read_reduced(image, view)

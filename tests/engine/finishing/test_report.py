@@ -57,7 +57,7 @@ def test_it_has_all_that_was_given_and_nothing_from_outside(stripes, tmp_path):
     codes = np.repeat([1, 2, 3], [60, 10, 30])[None].repeat(100, 0)
     later = write_map(tmp_path / "later.tif", codes, ["heather", "grass", "rose"])
     names = tmp_path / "names.csv"
-    names.write_text("class;common;latin\nrose;<Rose>;Rosa rugosa\n", "utf-8")
+    names.write_text("class;common;latin;colour\nrose;<Rose>;Rosa rugosa;#123456\n", "utf-8")
     gain = api.change(before=stripes, after=later, out=tmp_path / "change")["changed_m2"]
     header, *rows = (table := tmp_path / "change" / "gain_loss.csv").read_bytes().splitlines()
     table.write_bytes(b"\n".join([header, *rows[::-1]]))  # as if sorted in a spreadsheet
@@ -79,6 +79,7 @@ def test_it_has_all_that_was_given_and_nothing_from_outside(stripes, tmp_path):
     page = page_of(tmp_path, **options)
     text, rose = text_of(page), api.assess(map=stripes, reference=options["reference"])["areas"][2]
     assert len(re.findall("<h2>", page)) == 8
+    assert '#123456"></span>&lt;Rose&gt;' in page
     assert "&lt;Rose&gt; (<i>Rosa rugosa</i>)" in page
     assert (
         "1,000 10.0% {:,.0f} {:,.0f} to {:,.0f}".format(rose["estimated_m2"], *rose["interval_m2"])
@@ -120,7 +121,7 @@ def test_the_map_is_north_up_to_scale_and_on_its_image(kind, tmp_path):
         classes = view.classes_on(shown, mapped)
     assert shown.pixel_metres == pytest.approx((0.45, 0.45), rel=0.01)
     assert (set(classes[5]), set(classes[-5])) == ({0}, {1})
-    assert np.mean(np.isclose(view.photo_on(shown, [image])[..., 0], (classes + 1) / 2.55)) > 0.98
+    assert np.mean(np.isclose(view.photo_on(shown, image)[..., 0], (classes + 1) / 2.55)) > 0.98
 
 
 def test_the_scale_bar_has_its_length_and_the_arrow_points_to_true_north(stripes, tmp_path):
