@@ -67,7 +67,8 @@ def rename(mapped: ClassMap, rules: Sequence[str]) -> Renaming:
     members: dict[str, list[int]] = {}
     for k, name in targets.items():
         members.setdefault(fold(name), []).append(k)
-    by_name, entries, table = {fold(e.name): e for e in own}, [], np.full(len(own) + 1, -1)
+    by_name, table = {fold(entry.name): entry for entry in own}, np.full(len(own) + 1, -1)
+    entries: list[Entry] = []
     for key, merged in members.items():
         lead = next((k for k in merged if fold(own[k].name) == key), merged[0])
         # Common and Latin names go with the name, and would be wrong under a new one.
