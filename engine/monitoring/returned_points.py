@@ -119,7 +119,8 @@ def _read_design(features: Features) -> dict[str, np.ndarray]:
             )
         texts = [""] * len(features.ids) if column is None else map(class_name, column.tolist())
         if name == "stratum":
-            design[name] = np.array(list(texts), object)
+            spellings: dict[str, str] = {}
+            design[name] = np.array([spellings.setdefault(fold(one), one) for one in texts], object)
         else:
             design[name] = _numbers(features.path, name, list(texts), strict=name in _NEEDED)
     is_designed = np.isfinite(design["stratum_m2"])
@@ -228,10 +229,11 @@ def _strata(
         )
     unvisited = sorted(set(design["stratum"][rows]) - set(names))
     if unvisited or abs(areas.sum() - whole) > rounding * len(areas):
+        lacking = listing(unvisited) if unvisited else "removed, renamed or mixed"
         raise CallunaError(
             f"{path} has no visited point for part of the area that was sampled (strata: "
-            f"{listing(unvisited) if unvisited else 'removed or mixed'}), so nothing can be "
-            "estimated for the whole. Visit at least two points of each stratum, from one sample."
+            f"{lacking}), so nothing can be estimated for the whole. Visit at least two points of "
+            "each stratum, from one sample."
         )
     return names.tolist(), areas, strata
 
