@@ -88,7 +88,8 @@ def agreement(panel: Any) -> float:
     while panel.jobs.busy:
         pause(0.1)
     (saved,) = (layer for layer in PROJECT.mapLayers().values() if "(mapped" in layer.name())
-    names = {entry.value: entry.label for entry in saved.renderer().classes()}
+    short = {entry.title: entry.name for entry in panel.class_list.entries}
+    names = {entry.value: short.get(entry.label) for entry in saved.renderer().classes()}
     to_map, sample = CANVAS.getCoordinateTransform(), saved.dataProvider().sample
     return statistics.mean(
         names.get(sample(to_map.toMapCoordinatesF(x + 0.5, y + 0.5), 1)[0]) == name

@@ -10,6 +10,7 @@ from qgis.core import Qgis, QgsGeometry, QgsRectangle
 from qgis.gui import QgsMapCanvas
 
 from ...engine.tasks.names import SUGGESTED
+from ..styles import legend_of
 from . import editing
 from .brush import rubber_band
 from .form import Form
@@ -40,13 +41,14 @@ class Review:
 
     def of_places(self, answer: Message) -> None:
         image, _, labels = self.form.choices()
-        steps = []
+        steps, titles = [], {entry.name: entry.title for entry in legend_of(labels)}
         for place in answer["places"]:
             square = QgsGeometry.fromWkt(place["wkt"])
             label = partial(editing.add_label, labels, square, image.crs(), origin=SUGGESTED)
+            likely, second = (titles.get(place[key], place[key]) for key in ("likely", "second"))
             question = (
-                f"{place['likely']}? Or else {place['second']}. Enter accepts, a number key picks "
-                "the class, N skips a mixed place, and Esc stops."
+                f"{likely}? Or else {second}. Enter accepts, a number key picks the class, N "
+                "skips a mixed place, and Esc stops."
             )
             accept = partial(label, place["likely"])
             steps.append(Step(square, _VIEW_PER_PLACE, question, accept, label))

@@ -254,7 +254,7 @@ def check_classes_are_added_renamed_recoloured_moved_merged_and_deleted():
     wait_until(lambda: live_class_at(ROSE) == "Meadow", 60)
     choose(FORM.edit_class, "Move to key", "1")
     wait_until(lambda: next(iter(listed())) == "Meadow", 5)
-    choose(FORM.edit_class, "Merge into", "salix")
+    choose(FORM.edit_class, "Merge into", "Willow (Salix)")
     wait_until(lambda: listed()["salix"] == counts["salix"] + counts["grass"], 5)
     choose(FORM.edit_class, "Delete")
     wait_until(lambda: not {"salix", "Meadow"} & set(listed()), 5)
@@ -291,7 +291,8 @@ def check_the_saved_map_is_the_live_one():
     (saved,) = WORK.glob("my labels_calluna/*_Synthetic_heath/map.tif")
     assert saved.with_name("model.calluna").read_bytes() == model
     drawn = QgsRasterLayer(str(saved))
-    names = {entry.value: entry.label for entry in drawn.renderer().classes()}
+    short = {entry.title: entry.name for entry in PANEL.class_list.entries}
+    names = {entry.value: short[entry.label] for entry in drawn.renderer().classes()}
     corner = QgsPointXY(IMAGE.extent().xMinimum(), IMAGE.extent().yMinimum())
     points = [beside(corner, 0.04 + 0.8 * x, 0.04 + 0.8 * y) for x in range(30) for y in range(30)]
     same = [names[drawn.dataProvider().sample(p, 1)[0]] == live_class_at(p) for p in points]

@@ -4,7 +4,7 @@ import subprocess
 
 from qgis import utils
 from qgis.core import QgsPointXY
-from qgis.PyQt.QtCore import QPoint, QTimer
+from qgis.PyQt.QtCore import QPoint, Qt, QTimer
 from qgis.PyQt.QtTest import QTest
 from qgis.PyQt.QtWidgets import QApplication, QDialogButtonBox, QDockWidget, QLineEdit
 from tools import wait_until
@@ -123,7 +123,9 @@ def rows():
 
 
 def listed():
-    return {item.text(1).split()[0]: int(item.text(2)) for item in rows()}
+    """The count of labels, by the first word of each class's short name."""
+    names = (item.data(0, Qt.ItemDataRole.UserRole).split()[0] for item in rows())
+    return {name: int(item.text(2)) for name, item in zip(names, rows())}
 
 
 def colour_at(point):

@@ -74,7 +74,8 @@ def check_the_later_flight_is_mapped_in_the_first_ones_light():
     assert shown().index(mapped) < shown().index(LATER)
     assert not PANEL.live.overlay.isVisible()
     codes = {entry.label: entry.value for entry in mapped.renderer().classes()}
-    assert codes.items() <= stored_codes().items()
+    stored = {entry.title: entry.code for entry in entries_in(legend_table(LABELS))}
+    assert codes.items() <= stored.items(), (codes, stored)
 
 
 def check_change_ends_in_a_styled_layer_over_the_later_flight():
