@@ -49,8 +49,9 @@ class _Graph:
 
     def recoloured(self, classes: np.ndarray) -> tuple[_Graph, np.ndarray]:
         """Neighbours that now have one class are one patch."""
-        pairs = np.array(self.borders.coords)
-        return self.merged(pairs[:, classes[pairs[0]] == classes[pairs[1]]], classes)
+        one, other = self.borders.coords
+        is_same = classes[one] == classes[other]
+        return self.merged(np.array([one[is_same], other[is_same]]), classes)
 
     def classes_without(self, is_small: np.ndarray) -> np.ndarray:
         """Each small patch follows the larger neighbour with which it shares most border.

@@ -1,5 +1,7 @@
 """Group waypoints into stops, and put the stops in an order to walk. All places are in metres."""
 
+import math
+
 import numpy as np
 from scipy.spatial import KDTree
 
@@ -24,7 +26,7 @@ def walking_order(places: np.ndarray) -> np.ndarray:
     order = _in_strips(places)
     while len(order) <= _MOST_IMPROVED and _untangle(order, places):
         pass
-    first, last = np.linalg.norm(places[order[[0, -1]]] - places[0], axis=1)
+    first, last = (math.dist(places[0], places[end]) for end in (int(order[0]), int(order[-1])))
     return order if first <= last else order[::-1]
 
 
