@@ -56,7 +56,8 @@ def as_labels(listed: Features, grid: Grid, radius: float) -> Features:
 
 def without_known(answers: Features, layer: Path) -> Features:
     """A list is brought in after each day's work, and its earlier answers count once."""
-    if not layer.exists() or own_legend(layer) is None:
+    legend = own_legend(layer) if layer.exists() else None
+    if legend is None:
         return answers
     labels = read_features(layer, layer=LAYER)
     known = shapely.make_valid(reproject(labels.shapes, labels.crs, answers.crs))
@@ -73,7 +74,7 @@ def without_known(answers: Features, layer: Path) -> Features:
             f"The answers on patch {listing(answers.names('patch')[disputed])} lie on labels of "
             "another class, so neither counts there. Erase the labels that are wrong."
         )
-    listed = {fold(entry.name) for entry in own_legend(layer) or ()}
+    listed = {fold(entry.name) for entry in legend}
     if added := sorted(set(classes[rows]) - listed - {""}):
         progress.warn(f"The answers add {listing(added)} to the classes of {layer}.")
     fields = {name: column[rows] for name, column in answers.fields.items()}

@@ -10,7 +10,6 @@ from matplotlib.figure import Figure
 
 from ..geo.areas import nominal_side
 from ..geo.grid import Box, Grid
-from ..geo.legend import rgb
 from ..geo.maps.files import ClassMap
 from ..geo.patch import window_at
 from ..reports.page import new_figure
@@ -37,11 +36,7 @@ def views_of_flights(flights: Flights, box: Box) -> list[np.ndarray]:
 
 
 def views_of_maps(before: ClassMap, after: ClassMap, box: Box) -> list[np.ndarray]:
-    return [_palette(mapped)[mapped.read(box)] for mapped in (before, after)]
-
-
-def _palette(mapped: ClassMap) -> np.ndarray:
-    return np.array([*map(rgb, mapped.legend.colours), (255, 255, 255)], np.uint8)
+    return [mapped.legend.palette[mapped.read(box)] for mapped in (before, after)]
 
 
 def patch_figure(shape: shapely.Polygon, grid: Grid, views: Views) -> Figure:
@@ -68,7 +63,7 @@ def overview_figure(change: ClassMap, largest: np.ndarray) -> Figure:
     states = change.dataset.read(1, out_shape=shape).astype(int) - 1
     figure = new_figure(6.4, float(np.clip(6.4 * grid.height / grid.width, 2, 6.4)))
     axes = figure.subplots()
-    axes.imshow(_palette(change)[states], extent=(0, grid.width, grid.height, 0))
+    axes.imshow(change.legend.palette[states], extent=(0, grid.width, grid.height, 0))
     number = partial(axes.annotate, xytext=(7, 7), textcoords="offset points", weight="bold")
     for index, spot in enumerate(shapely.get_coordinates(shapely.point_on_surface(largest)), 1):
         number(str(index), spot)

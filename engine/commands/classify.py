@@ -129,15 +129,8 @@ def _result(
     )
     cell_area = whole and whole / (grid.height * grid.width)
     classes = [
-        {
-            "name": entry.name,
-            "title": title,
-            "code": entry.code,
-            "colour": entry.colour,
-            "share": count / counts.sum(),
-            "area_m2": cell_area and count * cell_area,
-        }
-        for entry, title, count in zip(legend.entries, legend.titles, counts.tolist(), strict=True)
+        {**entry, "share": count / counts.sum(), "area_m2": cell_area and count * cell_area}
+        for entry, count in zip(legend.described, counts.tolist(), strict=True)
     ]
     share = unfamiliar / counts.sum()
     width = max(map(len, legend.titles))

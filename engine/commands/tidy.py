@@ -122,11 +122,7 @@ def _write_map(
             changed["sieved_m2"] += _area(classes != painted, box, grid)
             if len(strokes.tree.query(box.polygon)):
                 changed["repainted_m2"] += _area(painted != renamed(box), box, grid)
-    entries = [
-        {"name": entry.name, "title": title, "code": entry.code, "colour": entry.colour}
-        for entry, title in zip(legend.entries, legend.titles, strict=True)
-    ]
-    return {**changed, "classes": entries, "steps": _steps(job, renaming, changed)}
+    return {**changed, "classes": legend.described, "steps": _steps(job, renaming, changed)}
 
 
 def _area(is_counted: np.ndarray, box: Box, grid: Grid) -> float:

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -63,6 +64,19 @@ class Legend:
     @property
     def title_by_name(self) -> dict[str, str]:
         return dict(zip(self.names, self.titles, strict=True))
+
+    @property
+    def palette(self) -> np.ndarray:
+        """Red, green and blue for each class index. UNKNOWN picks white."""
+        return np.array([*map(rgb, self.colours), (255, 255, 255)], np.uint8)
+
+    @property
+    def described(self) -> list[dict[str, Any]]:
+        """The classes as a task's result lists them, from which the plugin styles a map."""
+        return [
+            {"name": entry.name, "title": title, "code": entry.code, "colour": entry.colour}
+            for entry, title in zip(self.entries, self.titles, strict=True)
+        ]
 
     def named_as(self, known: Sequence[Entry]) -> Legend:
         """With the common and Latin names that `known` has for its classes."""

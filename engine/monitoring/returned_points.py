@@ -69,8 +69,9 @@ def read_returned(features: Features, class_field: str | None, mapped: ClassMap)
     dominant = np.full(len(totals), "", object)
     if class_field or not totals.any() or features.find(CLASS_FIELD) is not None:
         dominant = features.names(class_field or CLASS_FIELD)
-        is_class = [mapped.index_of(name) is not None for name in dominant]
-        dominant[np.isin(list(map(fold, dominant)), NO_VALUE) & ~np.array(is_class, bool)] = ""
+        for name in set(dominant):
+            if fold(name) in NO_VALUE and mapped.index_of(name) is None:
+                dominant[dominant == name] = ""
     is_answered = (dominant != "") | (totals > 0)
     is_answered &= shapely.get_num_coordinates(features.shapes) > 0
     is_designed = np.isfinite(design["stratum_m2"])

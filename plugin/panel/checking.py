@@ -23,6 +23,7 @@ from qgis.gui import QgsMapCanvas
 
 from ...engine.geo.heath import Entry
 from ...engine.tasks.names import CLASS_FIELD, COVER_PREFIX
+from ..choices import is_of_change
 from ..styles import legend_of
 from . import editing
 from .brush import rubber_band
@@ -129,7 +130,7 @@ class Checking:
         self.canvas.setExtent(self.canvas.mapSettings().layerExtentToOutputExtent(image, view))
         self.canvas.refresh()
         question = "which class covers most of" if radius else "which class is in the middle of"
-        if [one.name for one in self.choices] == ["same", "changed"]:
+        if is_of_change(layer):
             question = "F flips between the flights. Has the class changed in the middle of"
         given = editing.text_of(point[CLASS_FIELD])
         earlier = next((f" You said {one.title}." for one in self.choices if one.name == given), "")

@@ -66,10 +66,7 @@ def change_section(
         is_changed = states == change.require_class("changed")
         became = np.where(is_changed, classes_on(backdrop.view, after), UNKNOWN)
         areas = class_areas_by_tile(change)[1].sum(axis=0).tolist()
-        own = dict(zip(shown.names, shown.colours, strict=True))
-        legend = Legend.of(
-            [one._replace(colour=own.get(one.name, one.colour)) for one in after.legend.entries]
-        ).named_as(shown.entries)
+        legend = after.legend.styled_as(shown.entries)
         surveys = [_survey(one) for one in (before, after)]
         surveys = surveys if all(surveys) else [change.dataset.tags().get(CHANGE_TAG, "")]
         is_of_flights = "CALLUNA_MODEL" in after.dataset.tags()

@@ -12,7 +12,7 @@ from matplotlib.patheffects import withStroke
 
 from ...geo.areas import nominal_side
 from ...geo.grid import Grid, reproject
-from ...geo.legend import Legend, rgb
+from ...geo.legend import Legend
 from ...geo.patch import UNKNOWN
 from ...monitoring.units import Units
 
@@ -101,7 +101,7 @@ class Backdrop:
 
 
 def _colours(classes: np.ndarray, legend: Legend) -> np.ndarray:
-    palette = np.array([*map(rgb, legend.colours), (255, 255, 255)], np.float32) / 255
+    palette = legend.palette.astype(np.float32) / 255
     return np.asarray(palette[classes])
 
 
