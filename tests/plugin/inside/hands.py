@@ -95,7 +95,7 @@ def choose(button, *path):
 
 
 def answer_dialog(answer, *later):
-    """Type into the next dialog that opens, or give it to a function. So for the later ones."""
+    """Fill in the next dialog that opens, or give it to a function. So for the later ones."""
 
     def fill():
         dialog = QApplication.activeModalWidget()
@@ -105,14 +105,15 @@ def answer_dialog(answer, *later):
         if callable(answer):
             answer(dialog)
         else:
-            field = dialog.findChild(QLineEdit)
-            field.clear()
-            QTest.keyClicks(field, str(answer))
-        if later:
-            answer_dialog(*later)
+            # Pasted, as a file dialog that is still listing its folder may complete typed text.
+            dialog.findChild(QLineEdit).setText(str(answer))
         box = dialog.findChild(QDialogButtonBox)
         accepts = QDialogButtonBox.ButtonRole.AcceptRole
         next(button for button in box.buttons() if box.buttonRole(button) == accepts).click()
+        if dialog.isVisible():  # it was not ready
+            QTimer.singleShot(500, fill)
+        elif later:
+            answer_dialog(*later)
 
     QTimer.singleShot(300, fill)
 
