@@ -9,10 +9,16 @@ PYTEST := OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= \
 	$(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal
 COMPILE := $(BIN)/uv pip compile --quiet --universal --python-version $(PYTHON_VERSION) \
 	--no-header --no-annotate
+UV_PIN := $(shell grep '^uv==' requirements-dev.txt)
 SHIPPED := __init__.py metadata.txt pb_tool.cfg LICENSE README.md CHANGELOG.md requirements.txt \
 	engine plugin resources
 
-.PHONY: demo quick test lint zip wheel wheels lock clean
+# Each as PROGRAM:DEBIAN-PACKAGE.
+TEST_PROGRAMS := zip:zip xvfb-run:xvfb xauth:xauth xdotool:xdotool git:git wine:wine \
+	wineserver:wine64 x86_64-w64-mingw32-ld:binutils-mingw-w64-x86-64
+export UV_SYSTEM_CERTS := 1
+
+.PHONY: demo quick test test-programs lint zip wheel wheels lock clean
 
 demo: $(READY)
 	$(BIN)/calluna demo demo
@@ -20,8 +26,11 @@ demo: $(READY)
 quick: $(READY)
 	$(PYTEST) tests/engine -m "not slow" $(PYTEST_ARGS)
 
-test: $(READY) .qgis/prefixes wheels
+test: $(READY) .qgis/prefixes test-programs
 	$(PYTEST) --durations=20 --junitxml=build/tests.xml $(PYTEST_ARGS)
+
+test-programs:
+	sh scripts/get_programs.sh $(TEST_PROGRAMS)
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -33,6 +42,7 @@ lint: $(READY)
 		--cache-dir ../../.mypy_cache calluna
 
 zip: $(READY)
+	sh scripts/get_programs.sh zip:zip
 	rm -rf build/zip && mkdir -p build/zip dist
 	tar -c --exclude __pycache__ --exclude .DS_Store $(SHIPPED) | tar -x -C build/zip
 	@# Given a repository, pb_tool adds the commit id, which secret scanners then flag.
@@ -48,11 +58,12 @@ clean:
 
 $(READY): .python-version pyproject.toml requirements.txt requirements-dev.txt
 	$(PYTHON) -m venv --clear .venv
-	$(BIN)/pip install --quiet -r requirements.txt -r requirements-dev.txt
-	$(BIN)/pip install --quiet --no-deps --editable .
+	$(BIN)/pip install --quiet $(UV_PIN)
+	$(BIN)/uv pip install --quiet --python $(BIN)/python -r requirements.txt \
+		-r requirements-dev.txt --editable .
 	touch $@
 
-.qgis/prefixes: scripts/get_qgis.sh
+.qgis/prefixes: scripts/get_qgis.sh | $(READY)
 	mkdir -p .qgis
 	sh scripts/get_qgis.sh $(QGIS_VERSIONS) > $@.partial
 	mv $@.partial $@
@@ -61,15 +72,11 @@ $(READY): .python-version pyproject.toml requirements.txt requirements-dev.txt
 # libraries, and its builds differ by machine, so it alone has no checksum.
 lock: $(READY)
 	$(COMPILE) pyproject.toml $(LOCK_ARGS) | grep -vE '^(nvidia|cuda|triton)' > requirements.txt
-	grep -hE '^uv==' requirements-dev.txt | cat - requirements.txt | grep -vE '^torch(vision)?==' \
+	echo $(UV_PIN) | cat - requirements.txt | grep -vE '^torch(vision)?==' \
 		| $(COMPILE) --no-deps --generate-hashes - > resources/engine-lock.txt
 	grep -E '^torch(vision)?==' requirements.txt >> resources/engine-lock.txt
 
 # All that an offline set-up needs on this kind of machine.
-wheels: build/wheels/.ready
-
-build/wheels/.ready: $(READY)
+wheels: $(READY)
 	rm -rf build/wheels
-	$(BIN)/pip download --quiet --only-binary :all: --dest build/wheels -r requirements.txt \
-		$$(grep -E '^uv==' requirements-dev.txt)
-	touch $@
+	$(BIN)/pip download --quiet --only-binary :all: --dest build/wheels -r requirements.txt $(UV_PIN)

@@ -120,7 +120,13 @@ def configure_libraries() -> None:
     atexit.register(gc.freeze)
 
 
-main = click.Group(
+class _Commands(click.Group):
+    def main(self, *arguments: Any, **options: Any) -> Any:
+        # On Windows, click would take map[1].tif for a pattern, and read map1.tif.
+        return super().main(*arguments, **options, windows_expand_args=False)
+
+
+main = _Commands(
     "calluna",
     {task.name: command(task) for task in TASKS},
     callback=configure_libraries,

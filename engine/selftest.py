@@ -6,6 +6,7 @@ from pathlib import Path
 from .demo.scenes import write_spectral_scene
 from .errors import CallunaError
 from .models.registry import NETWORKS, trainer_class
+from .runtime import progress
 from .runtime.device import find_device
 from .tasks import TASKS
 from .tasks.mapping import Classify
@@ -34,4 +35,6 @@ def self_test() -> str:
 
 
 if __name__ == "__main__":
-    print(self_test())
+    with progress.recording() as heard:
+        find_device()
+    print(*(f"Warning: {text}" for text in heard.warnings), self_test(), sep="\n")

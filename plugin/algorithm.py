@@ -26,12 +26,12 @@ from ..engine.errors import CallunaError
 from ..engine.tasks import Kind, Parameter, Task
 from ..engine.tasks.declare import OUTPUTS
 from . import ICON, choices, last_model
-from .environment import engine_python
+from .environment import engine_python, qgis_environment
 from .handover import Handover, file_of, is_temporary
 from .headings import heading_of
 from .legends import legend_for_engine
 from .loading import FOLDER_LAYERS, folder_layers, load_on_completion, name_after_file
-from .open_outputs import flush, layers_showing, show_anew
+from .open_outputs import layers_showing, open_outputs, show_anew
 from .parameters import (
     MORE_PREFIX,
     OPEN_LAYERS,
@@ -244,16 +244,18 @@ class TaskAlgorithm(CallunaAlgorithm):
             values, OPEN_LAYERS, context
         )
         self.result: Values = {}
-        flush(self._open_outputs(context))
         return True
 
     def processAlgorithm(
         self, values: Values, context: QgsProcessingContext, feedback: QgsProcessingFeedback
     ) -> Values:
-        runner = Runner(feedback, self.handover.names)
         try:
             self.handover.write(feedback)
-            result = self.result = runner.run(self.python, self.job)
+            with open_outputs.closing(context.project()) as let_go:
+                runner = Runner(feedback, qgis_environment(), self.handover.names, let_go)
+                result = self.result = runner.run(self.python, self.job)
+        except CallunaError as error:
+            raise QgsProcessingException(str(error)) from error
         finally:
             self.handover.close()
         summary = runner.named(result["summary"])

@@ -1,13 +1,12 @@
-"""Which Python runs the engine, and what it inherits from QGIS."""
+"""Which Python runs the engine, and QGIS's variables and proxy."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
 from pathlib import Path
 from urllib.parse import quote
 
-from qgis.core import QgsNetworkAccessManager, QgsProcessingException, QgsSettings
+from qgis.core import QgsApplication, QgsNetworkAccessManager, QgsProcessingException, QgsSettings
 from qgis.PyQt.QtCore import QObject, pyqtSignal
 from qgis.PyQt.QtNetwork import QNetworkProxy
 
@@ -15,16 +14,6 @@ from .installation import Installation
 
 PYTHON_SETTING = "CALLUNA_PYTHON"
 SETTING_KEY = f"Processing/Configuration/{PYTHON_SETTING}"
-
-# These would point the engine at QGIS's own Python, GDAL, PROJ or Qt.
-_QGIS_PREFIXES = ("PYTHON", "PROJ_", "GDAL_", "CPL_", "OGR_", "QT_", "QGIS_", "DYLD_", "GEOTIFF_")
-_QGIS_NAMES = (
-    "LD_LIBRARY_PATH",
-    "LD_PRELOAD",
-    "VIRTUAL_ENV",
-    "CONDA_PREFIX",
-    "__PYVENV_LAUNCHER__",
-)
 
 
 class _Notices(QObject):
@@ -53,7 +42,7 @@ def engine_python() -> Path:
     python = named_python()
     if python is not None:
         return python
-    own = Installation.in_profile()
+    own = own_installation()
     if own.is_current:
         return own.python
     state = "needs updating for this version" if own.stamp.exists() else "is not set up yet"
@@ -63,23 +52,13 @@ def engine_python() -> Path:
     )
 
 
-def without_qgis(inherited: Mapping[str, str], separator: str = os.pathsep) -> dict[str, str]:
-    """Keep everything else: proxies, certificates, HF_* and CUDA settings."""
-    kept = {
-        name: value
-        for name, value in inherited.items()
-        if not name.upper().startswith(_QGIS_PREFIXES) and name.upper() not in _QGIS_NAMES
-    }
-    if root := inherited.get("OSGEO4W_ROOT"):  # on Windows, libraries are found through PATH
-        folders = kept.get("PATH", "").split(separator)
-        kept["PATH"] = separator.join(f for f in folders if not f.lower().startswith(root.lower()))
-    return kept
+def own_installation() -> Installation:
+    """In the profile, not the plugin's folder, which QGIS deletes on each upgrade."""
+    return Installation(Path(QgsApplication.qgisSettingsDirPath(), "calluna").absolute())
 
 
-def child_environment() -> dict[str, str]:
-    environment = without_qgis(os.environ)
-    environment |= {"PYTHONUTF8": "1", "PYTHONNOUSERSITE": "1"}
-    return environment | proxy_variables()
+def qgis_environment() -> dict[str, str]:
+    return {**os.environ, **proxy_variables()}
 
 
 def proxy_variables() -> dict[str, str]:

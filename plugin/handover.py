@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 import re
 import tempfile
+from contextlib import suppress
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -23,14 +25,15 @@ from qgis.core import (
     QgsProcessingUtils,
     QgsProviderRegistry,
     QgsRasterLayer,
-    QgsRectangle,
     QgsVectorFileWriter,
     QgsWkbTypes,
 )
 from qgis.PyQt.QtCore import QMetaType
 
 from ..engine.geo.heath import Entry
-from .process import CANCELLED
+from .process import Cancelled
+from .rasters.conversion import Conversion, conversion_for
+from .rasters.names import gdal_name
 
 _LONGEST_NAME = 40
 _ID_FIELD = "calluna_fid"
@@ -50,71 +53,31 @@ def is_temporary(path: Path) -> bool:
     return path.is_relative_to(QgsProcessingUtils.tempFolder())
 
 
-def gdal_name(layer: QgsRasterLayer) -> str:
-    """What GDAL opens to read the layer with the CRS and nodata value that the user gave it."""
-    if layer.providerType() != "gdal":
-        raise QgsProcessingException(
-            f"The layer '{layer.name()}' comes from a web service or a database, not from a "
-            "file. Export the area that you need as a GeoTIFF (Export > Save As) and use that."
-        )
-    changes = []
-    if layer.crs().isValid() and layer.crs() != layer.dataProvider().crs():
-        known = layer.crs().authid().startswith("EPSG")
-        changes.append(f"a_srs={layer.crs().authid() if known else layer.crs().toWkt()}")
-    if _is_plain_picture(layer):
-        changes.append("a_gt=0,1,0,0,0,-1")
-    if nodata := _changed_nodata(layer):
-        changes.append(f"a_nodata={nodata}")
-    return f"vrt://{layer.source()}?{'&'.join(changes)}" if changes else str(layer.source())
-
-
-def _is_plain_picture(layer: QgsRasterLayer) -> bool:
-    """Labels that are drawn on it lie below zero, where GDAL would not look for its rows."""
-    upright = QgsRectangle(0, -layer.height(), layer.width(), 0)
-    return layer.project() is not None and layer.extent() == upright
-
-
-def _changed_nodata(layer: QgsRasterLayer) -> str | None:
-    provider = layer.dataProvider()
-    has_own, uses_own = provider.sourceHasNoDataValue(1), provider.useSourceNoDataValue(1)
-    typed = {end for span in provider.userNoDataValues(1) for end in (span.min(), span.max())}
-    if not typed:
-        return "none" if has_own and not uses_own else None
-    # QGIS compares what the user typed with scaled values, and GDAL with stored ones.
-    stored = {_stored(value, provider.bandScale(1), provider.bandOffset(1)) for value in typed}
-    if has_own and uses_own:
-        stored.add(provider.sourceNoDataValue(1))
-    if len(stored) > 1:
-        raise QgsProcessingException(
-            f"The layer '{layer.name()}' has several nodata values, and Calluna takes one. "
-            "Export it as a GeoTIFF with an alpha band or a single nodata value."
-        )
-    return str(stored.pop())
-
-
-def _stored(value: float, scale: float, offset: float) -> float:
-    """Rounded, so that the division leaves a whole number whole."""
-    return value if (scale, offset) == (1, 0) else round((value - offset) / scale, 6)
-
-
 class Handover:
     """Layers are noted on the main thread, and written out on the worker."""
 
     def __init__(self) -> None:
         self._temporary = tempfile.TemporaryDirectory(prefix="calluna-")
+        self._numbers = count()
         self._sources: dict[Path, tuple[QgsProcessingFeatureSource, list[Entry]]] = {}
+        self._conversions: list[Conversion] = []
         self.names: dict[Path, str] = {}
 
     def _new_path(self, name: str, suffix: str) -> Path:
         # Reports name their inputs by file.
         words = "_".join(re.findall(r"\w+", name))[:_LONGEST_NAME]
-        path = Path(self._temporary.name, str(len(self.names)), f"{words}_layer{suffix}")
+        path = Path(self._temporary.name, str(next(self._numbers)), f"{words}_layer{suffix}")
         path.parent.mkdir()
         self.names[path] = name
         return path
 
     def raster(self, layer: QgsRasterLayer) -> Path:
-        name = gdal_name(layer)
+        name, conversion = gdal_name(layer), conversion_for(layer)
+        if conversion:
+            self._conversions.append(conversion)
+            if name == str(conversion.path):
+                self.names[conversion.path] = layer.name()
+                return conversion.path
         if name == layer.source() and os.path.exists(name):
             return Path(name)
         link = self._new_path(layer.name(), ".gdal")
@@ -130,14 +93,21 @@ class Handover:
         self._sources[path] = source, legend
         return path
 
+    @property
+    def has_to_convert(self) -> bool:
+        return not all(conversion.path.exists() for conversion in self._conversions)
+
     def write(self, feedback: QgsProcessingFeedback) -> None:
+        for conversion in self._conversions:
+            conversion.run(feedback)
         for path, (source, legend) in self._sources.items():
             _write_features(source, path, feedback)
             _write_legend(legend, path)
 
     def close(self) -> None:
         self._sources.clear()
-        self._temporary.cleanup()
+        with suppress(OSError):  # on Windows, the live engine may still hold a file
+            self._temporary.cleanup()
 
 
 def _write_features(
@@ -165,9 +135,11 @@ def _write_features(
     numeric = [field.isNumeric() for field in source.fields()]
     # The engine repairs invalid shapes itself.
     unchecked = Qgis.ProcessingFeatureSourceFlag.SkipGeometryValidityChecks
+    failure: Exception | None = None
     for feature in source.getFeatures(QgsFeatureRequest(), unchecked):
         if feedback.isCanceled():
-            raise QgsProcessingException(CANCELLED)
+            failure = Cancelled()
+            break
         copy, geometry = QgsFeature(fields), feature.geometry()
         if QgsWkbTypes.isCurvedType(geometry.wkbType()):
             geometry.convertToStraightSegment()
@@ -179,10 +151,13 @@ def _write_features(
         ]
         copy.setAttributes([feature.id(), *values])
         if not writer.addFeature(copy):
-            raise QgsProcessingException(
+            failure = QgsProcessingException(
                 f"Cannot pass on the layer '{source.sourceName()}': {writer.errorMessage()}"
             )
-    del writer  # closes the file
+            break
+    del writer  # closes the file, which a traceback would keep open
+    if failure:
+        raise failure
 
 
 def _write_legend(legend: list[Entry], path: Path) -> None:

@@ -7,8 +7,6 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from qgis.core import QgsApplication
-
 from . import ROOT
 
 LOCK = ROOT / "resources" / "engine-lock.txt"
@@ -20,14 +18,8 @@ def lock_digest() -> str:
 
 @dataclass(frozen=True)
 class Installation:
-    """In the profile, not the plugin's folder, which QGIS deletes on each upgrade."""
-
     folder: Path
     platform: str = sys.platform
-
-    @classmethod
-    def in_profile(cls) -> Installation:
-        return cls(Path(QgsApplication.qgisSettingsDirPath(), "calluna").absolute())
 
     @property
     def environment(self) -> Path:
@@ -61,6 +53,8 @@ def qgis_python(executable: str, prefix: str, version: str) -> Path | None:
     """On Windows and macOS `sys.executable` is QGIS itself, which would open a second window."""
     program, home = Path(executable), Path(prefix)
     candidates = [program] if program.name.lower().startswith("python") else []
+    if program.parent.name == "MacOS":  # only this wrapper tells the bundle's Python of its home
+        candidates.append(program.with_name("python"))
     candidates.append(home / "python.exe")  # OSGeo4W and conda on Windows
     # Linux, Flatpak and conda; then the two layouts of the macOS bundle.
     for folder in (home / "bin", program.parent / "bin", program.parent):

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from qgis.core import QgsMapLayer, QgsProject, QgsRasterLayer
+from qgis.core import QgsMapLayer, QgsMapLayerStyle, QgsProject
+from qgis.PyQt.QtCore import QObject, pyqtSignal, pyqtSlot
 
 from .handover import file_of
 from .styles import restyle
+
+_MOST_SECONDS = 10  # to wait for the main thread, which may itself be waiting for the run
 
 
 def layers_showing(project: QgsProject | None, paths: Iterable[Path]) -> list[QgsMapLayer]:
@@ -18,15 +23,69 @@ def layers_showing(project: QgsProject | None, paths: Iterable[Path]) -> list[Qg
     return [layer for layer in layers if (file := file_of(layer)) and file.resolve() in files]
 
 
-def flush(layers: Iterable[QgsMapLayer]) -> None:
-    """GDAL saves a raster's side file on closing it, which later would undo the new legend."""
-    for layer in layers:
-        if isinstance(layer, QgsRasterLayer):
-            layer.reload()
+class OpenOutputs(QObject):
+    """Closes a project's layers while their files are replaced, and opens them again.
+
+    Windows refuses to replace an open file. Elsewhere, GDAL and SQLite would write the old file's
+    side files over the new one's when the layer closes. Call it from any thread.
+    """
+
+    _asked = pyqtSignal(object)
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._asked.connect(self._do)
+
+    @pyqtSlot(object)
+    def _do(self, action: Callable[[], None]) -> None:
+        action()
+
+    @contextmanager
+    def closing(self, project: QgsProject | None) -> Iterator[Callable[[list[Path]], None]]:
+        """Gives the function that closes the layers of some files."""
+        closed: list[_Closed] = []
+
+        def let_go(files: list[Path]) -> None:
+            done = threading.Event()
+
+            def close() -> None:
+                # One that is being edited would lose its changes.
+                layers = layers_showing(project, files)
+                closed.extend(_close(layer) for layer in layers if not layer.isEditable())
+                done.set()
+
+            self._asked.emit(close)
+            done.wait(_MOST_SECONDS)
+
+        def open_again() -> None:
+            for earlier in closed:
+                if (layer := project and project.mapLayer(earlier.id)) is not None:
+                    layer.setDataSource(earlier.source, layer.name(), layer.providerType())
+                    earlier.style.writeToLayer(layer)
+
+        try:
+            yield let_go
+        finally:
+            self._asked.emit(open_again)
+
+
+open_outputs = OpenOutputs()  # made on the main thread, where its slot then runs
+
+
+class _Closed(NamedTuple):
+    id: str
+    source: str
+    style: QgsMapLayerStyle
+
+
+def _close(layer: QgsMapLayer) -> _Closed:
+    closed = _Closed(layer.id(), layer.source(), QgsMapLayerStyle())
+    closed.style.readFromLayer(layer)
+    layer.setDataSource("", layer.name(), layer.providerType())
+    return closed
 
 
 def show_anew(layers: Iterable[QgsMapLayer], result: dict[str, Any]) -> None:
     for layer in layers:
-        layer.reload()
         restyle(layer, result)
         layer.triggerRepaint()

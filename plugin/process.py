@@ -13,11 +13,15 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from qgis.core import QgsProcessingException
+from ..engine.errors import CallunaError
 
-CANCELLED = "Cancelled."
 _GRACE_SECONDS = 1.0
 _NICENESS = 5
+
+
+class Cancelled(CallunaError):
+    def __init__(self) -> None:
+        super().__init__("Cancelled.")
 
 
 class Child:
@@ -52,7 +56,7 @@ class Child:
                 creationflags=windows_flags,
             )
         except OSError as error:
-            raise QgsProcessingException(f"Cannot start {command[0]}: {error.strerror}.") from error
+            raise CallunaError(f"Cannot start {command[0]}: {error.strerror}.") from error
         if background and sys.platform != "win32":
             with contextlib.suppress(OSError):
                 os.setpriority(os.PRIO_PGRP, self.process.pid, _NICENESS)
@@ -91,7 +95,7 @@ class Child:
                 return
             yield line
         self.end()
-        raise QgsProcessingException(CANCELLED)
+        raise Cancelled
 
     def end(self) -> None:
         if self.code is not None:

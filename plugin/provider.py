@@ -10,7 +10,10 @@ from ..engine.tasks import TASKS
 from . import ICON
 from .algorithm import TaskAlgorithm
 from .environment import PYTHON_SETTING
+from .rasters.fetch import FetchImage, FetchImageAlgorithm
 from .setup.algorithm import SetUp, SetUpAlgorithm
+
+_RASTER_ENDINGS = ("tif", "tiff")
 
 
 class CallunaProvider(QgsProcessingProvider):
@@ -43,9 +46,14 @@ class CallunaProvider(QgsProcessingProvider):
             if task.group:
                 self.addAlgorithm(TaskAlgorithm(task))
         self.addAlgorithm(SetUpAlgorithm(SetUp))
+        self.addAlgorithm(FetchImageAlgorithm(FetchImage))
 
     def supportedOutputRasterLayerExtensions(self) -> list[str]:
-        return ["tif", "tiff"]
+        return list(_RASTER_ENDINGS)
+
+    def supportedOutputRasterLayerFormatAndExtensions(self) -> list[tuple[str, str]]:
+        """What QGIS 4 asks instead."""
+        return [("GTiff", ending) for ending in _RASTER_ENDINGS]
 
     def supportedOutputVectorLayerExtensions(self) -> list[str]:
         return ["gpkg"]

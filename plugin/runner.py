@@ -6,22 +6,28 @@ import json
 import re
 import shutil
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from qgis.core import QgsProcessingException, QgsProcessingFeedback
-
+from ..engine.errors import CallunaError
 from ..engine.tasks import Parameter, Task
 from . import ROOT
-from .environment import child_environment
+from .inherited import for_engine
 from .process import Child
 
+if TYPE_CHECKING:
+    from qgis.core import QgsProcessingFeedback
 
-def start_engine(python: Path, module: str, *arguments: str, background: bool = False) -> Child:
-    """The engine's code is the plugin's own; the Python brings only the libraries."""
-    command = [python, "-m", module, *arguments]
-    return Child(command, child_environment(), ROOT, background=background)
+
+def start_engine(
+    python: Path, inherited: Mapping[str, str], *words: str, background: bool = False
+) -> Child:
+    """The engine's code is the plugin's own; the Python brings only the libraries.
+
+    `words` are a module and its arguments.
+    """
+    return Child([python, "-m", *words], for_engine(inherited), ROOT, background=background)
 
 
 def with_layer_names(text: str, names: Mapping[Path, str]) -> str:
@@ -31,12 +37,19 @@ def with_layer_names(text: str, names: Mapping[Path, str]) -> str:
 
 
 class Runner:
-    """`names` gives the layer that each temporary file stands for, to use in messages."""
+    """`names` gives the layer that each temporary file stands for, to use in messages.
+
+    `let_go` closes the files that the engine is about to replace.
+    """
 
     def __init__(
-        self, feedback: QgsProcessingFeedback, names: Mapping[Path, str] | None = None
+        self,
+        feedback: QgsProcessingFeedback,
+        inherited: Mapping[str, str],
+        names: Mapping[Path, str],
+        let_go: Callable[[list[Path]], None] = lambda _: None,
     ) -> None:
-        self.feedback, self.names = feedback, names or {}
+        self.feedback, self.inherited, self.names, self.let_go = feedback, inherited, names, let_go
         self.engine: Child | None = None
         self.stage = ""
         self.parameters: list[Parameter] = []
@@ -47,7 +60,7 @@ class Runner:
     def run(self, python: Path, task: Task, *, background: bool = False) -> dict[str, Any]:
         self.parameters = [parameter for parameter in task.parameters() if not parameter.headless]
         engine = start_engine(
-            python, "engine", *task.arguments(), "--events", background=background
+            python, self.inherited, "engine", *task.arguments(), "--events", background=background
         )
         self.engine = engine
         try:
@@ -63,13 +76,13 @@ class Runner:
     def _follow(self, engine: Child) -> dict[str, Any]:
         """Show the engine's events until it gives a result."""
         for line in engine.lines(self.feedback.isCanceled):
-            self._hear(line)
+            self._hear(line, engine)
             if "text" in self.ending:
-                raise QgsProcessingException(self.named(self.ending["text"]))
+                raise CallunaError(self.named(self.ending["text"]))
             if self.ending:
                 return dict(self.ending["result"])
         output = "\n".join(self.other_lines) or "It printed nothing: it may have run out of memory."
-        raise QgsProcessingException(f"The engine stopped with code {engine.code}.\n{output}")
+        raise CallunaError(f"The engine stopped with code {engine.code}.\n{output}")
 
     def named(self, text: str) -> str:
         """A message of the engine's, with the names that layers and options have in QGIS."""
@@ -82,7 +95,7 @@ class Runner:
         ]
         return f"{text} In the Toolbox, {' and '.join(fields)}." if fields else text
 
-    def _hear(self, line: str) -> None:
+    def _hear(self, line: str, engine: Child) -> None:
         if not line.startswith('{"event"'):
             self.other_lines.append(line)
             return
@@ -96,6 +109,9 @@ class Runner:
             self.feedback.pushWarning(self.named(event["text"]))
         elif kind == "scratch":
             self.scratch.append(event["path"])
+        elif kind == "replacing":
+            self.let_go(list(map(Path, event["paths"])))
+            engine.send("")
         else:
             self.ending = event
 

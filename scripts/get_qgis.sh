@@ -7,7 +7,6 @@ installed_version=
 if [ -n "$installed" ]; then
     installed_version=$(QT_QPA_PLATFORM=offscreen "$installed" --version 2>/dev/null | head -n 1)
 fi
-conda=$(command -v micromamba || command -v mamba || command -v conda || true)
 
 for version in "$@"; do
     case $installed_version in "QGIS ${version%.*}."*)
@@ -15,14 +14,6 @@ for version in "$@"; do
         continue
     esac
     prefix=$PWD/.qgis/$version
-    if [ ! -x "$prefix/bin/qgis_process" ]; then
-        if [ -z "$conda" ]; then
-            echo "QGIS ${version%.*} is not installed. Install micromamba, mamba or conda, and" \
-                "it will be fetched from conda-forge." >&2
-            exit 1
-        fi
-        "$conda" create --yes --quiet --prefix "$prefix" --override-channels \
-            --channel conda-forge "qgis=$version" >&2
-    fi
+    .venv/bin/python scripts/conda_forge.py "$prefix" "qgis=$version" >&2
     echo "$prefix"
 done

@@ -19,7 +19,7 @@ from ..geo.vectors.features import write_layer
 from ..io.outputs import staging
 from ..io.tables import find_name
 from ..tasks.declare import INPUTS, OUTPUTS, Result
-from ..tasks.names import SUGGESTED
+from ..tasks.names import COPY_ENDING, SUGGESTED
 from ..tasks.saved import JOB_FILE, JOB_FORMAT
 from ..tasks.training import SaveJob
 
@@ -36,6 +36,9 @@ def run(job: SaveJob) -> Result:
             for own, number in zip(drawn, ["", *range(2, len(drawn) + 1)], strict=True)
         ]
         images, lidar = ([_refer(path, folder) for path in own] for own in (job.image, job.lidar))
+        for file in source.files:
+            if COPY_ENDING in file:  # QGIS deletes these on closing
+                shutil.copy(file, folder)
         files: dict[str, Any] = {"lidar": lidar, "labels": labels if labels[1:] else labels[0]}
         if images:
             files["image"] = images if images[1:] else images[0]

@@ -13,6 +13,7 @@ from rasterio.errors import NotGeoreferencedWarning, RasterioError
 from rasterio.io import DatasetReader
 
 from ..errors import CallunaError, listing
+from ..tasks.names import SOURCE_CODEC
 from . import envi
 from .grid import Box, Grid
 from .placement import grid_of
@@ -83,7 +84,7 @@ def reading(path: Path) -> Iterator[None]:
 
 def is_lossy(dataset: DatasetReader) -> bool:
     codec = f"{dataset.driver} {dataset.tags(ns='IMAGE_STRUCTURE').get('COMPRESSION', '')}"
-    return bool(re.search("JPEG|JP2|WEBP|JXL|ECW", codec))
+    return bool(re.search("JPEG|JP2|WEBP|JXL|ECW|MrSID", dataset.tags().get(SOURCE_CODEC, codec)))
 
 
 def probe_boxes(dataset: DatasetReader) -> Iterator[Box]:

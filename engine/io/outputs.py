@@ -2,17 +2,19 @@
 
 import glob
 import os
+import secrets
 import shutil
-import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from itertools import count
 from pathlib import Path
 
 from filelock import BaseFileLock, FileLock
 
 from ..errors import CallunaError
 from ..runtime import progress
-from .side_files import replace_with_side_files
+from . import locked
+from .side_files import replace_with_side_files, with_side_files
 
 _ENDING, _LOCK = ".partial", ".lock"
 
@@ -44,7 +46,9 @@ class Staging:
         try:
             out.parent.mkdir(parents=True, exist_ok=True)
             _remove_abandoned(out.parent, prefix)
-            folder = Path(tempfile.mkdtemp(_ENDING, prefix, out.parent))
+            # On Windows, a file from one of tempfile's folders stays closed to other users.
+            folder = out.with_name(f"{prefix}{secrets.token_hex(4)}{_ENDING}")
+            folder.mkdir()
             self._locks.append(FileLock(folder / _LOCK))
             self._locks[-1].acquire()
         except OSError as error:
@@ -62,14 +66,45 @@ class Staging:
         return draft
 
     def publish(self) -> None:
+        if earlier := [out for out in self._written() if out.is_file()]:
+            progress.listener().replacing(earlier)
         with ExitStack() as held:
             for out, guard in self._guards.items():
                 held.enter_context(exclusive(out))
                 guard()
-            # The main output is drafted first, and appears last.
-            for out, draft in reversed(self._drafts.items()):
-                if draft.exists():
-                    _replace(out, draft)
+            try:
+                self._replace_all()
+            except OSError as error:
+                raise self._keep_beside(error) from error
+
+    def _written(self) -> dict[Path, Path]:
+        """The drafts that are not yet in place, by output."""
+        return {out: draft for out, draft in self._drafts.items() if draft.exists()}
+
+    def _replace_all(self) -> None:
+        written = self._written()
+        # Asked first, so that a new map never lies beside an earlier one's confidence.
+        locked.require_free(file for out in written for file in with_side_files(out))
+        # The main output is drafted first, and appears last.
+        for out, draft in reversed(written.items()):
+            if draft.is_dir() and out.is_dir():
+                out.rmdir()
+            replace_with_side_files(out, draft)
+
+    def _keep_beside(self, error: OSError) -> CallunaError:
+        """The run still fails, or a script would go on with the earlier file."""
+        written = self._written()
+        number = next(n for n in count(1) if not any(_spare(out, n).exists() for out in written))
+        for out, draft in written.items():
+            pairs = zip(with_side_files(draft), with_side_files(_spare(out, number)), strict=True)
+            for file, spare in pairs:
+                if file.exists():
+                    _move_or_copy(file, spare)
+        kept = " and ".join(str(_spare(out, number)) for out in written) or self.main_output
+        return CallunaError(
+            f"Cannot replace {error.filename2 or error.filename}: {error.strerror}. "
+            f"It may be open in another program. The work is done, and is saved as {kept}"
+        )
 
     @property
     def main_output(self) -> Path | str:
@@ -123,16 +158,16 @@ def _remove_abandoned(parent: Path, prefix: str) -> None:
             shutil.rmtree(folder)
 
 
-def _replace(out: Path, draft: Path) -> None:
+def _spare(out: Path, number: int) -> Path:
+    return out.with_name(f"{out.stem}.new{number}{out.suffix}")
+
+
+def _move_or_copy(source: Path, target: Path) -> None:
+    """It may be the draft that is held open."""
     try:
-        if draft.is_dir() and out.is_dir():
-            out.rmdir()
-        replace_with_side_files(out, draft)
-    except OSError as error:
-        raise CallunaError(
-            f"Cannot replace {out}: {error.strerror}. If it is open in QGIS or another program, "
-            "close it there, or choose another name."
-        ) from error
+        source.rename(target)
+    except OSError:
+        (shutil.copytree if source.is_dir() else shutil.copyfile)(source, target)
 
 
 @contextmanager

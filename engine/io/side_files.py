@@ -1,25 +1,28 @@
 """The files beside an output that other programs read as part of it."""
 
-import os
 import re
 from itertools import count
 from pathlib import Path
 
 from ..runtime import progress
+from . import locked
 
 _LEGEND = ".aux.xml"
 _OF_GDAL = (_LEGEND, ".aux", ".ovr", ".msk", ".msk.ovr", ".vat.dbf", ".vat.cpg")
 _OF_SQLITE = ("-wal", "-shm", "-journal")
 
 
+def with_side_files(out: Path) -> list[Path]:
+    """Whether they exist or not."""
+    return [Path(f"{out}{ending}") for ending in ("", *_OF_GDAL, *_OF_SQLITE)]
+
+
 def replace_with_side_files(out: Path, draft: Path) -> None:
     """Move the draft and its own side files into place, and retire the earlier output's."""
     same_legend = out.exists() and _legend(out) == _legend(draft)
-    os.replace(draft, out)
-    for ending in _OF_GDAL + _OF_SQLITE:
-        old, new = Path(f"{out}{ending}"), Path(f"{draft}{ending}")
+    for old, new in zip(with_side_files(out), with_side_files(draft), strict=True):
         if new.exists():
-            os.replace(new, old)
+            locked.replace(new, old)
         else:
             old.unlink(missing_ok=True)
     if out.suffix.lower() in (".tif", ".tiff") and not same_legend:

@@ -1,14 +1,41 @@
 """Find the fastest device, and the precision that suits it."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
 
 from ..errors import CallunaError
+from . import progress
 
 
 def find_device(wanted: str = "auto") -> torch.device:
+    """With `auto`, the CPU takes over from a GPU that cannot compute."""
+    device = present_device(wanted)
+    if device.type == "cuda" and "LOCAL_RANK" in os.environ:
+        device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
+    if device.type == "cpu" or not (fault := _fault_of(device)):
+        return device
+    cause = f"This build of torch cannot use the GPU ({fault})."
+    # Ranks must agree on their kind of device, so none may fall back by itself.
+    if wanted != "auto" or "LOCAL_RANK" in os.environ:
+        raise CallunaError(f"{cause} Set the device to 'cpu', or install a build for this GPU.")
+    progress.warn(f"{cause} The CPU does the work instead.")
+    return torch.device("cpu")
+
+
+def _fault_of(device: torch.device) -> str:
+    """torch calls a card available even if the build has no code for it."""
+    try:
+        torch.ones(1, device=device).add(1).item()
+    except RuntimeError as error:
+        return str(error).strip().partition("\n")[0]
+    return ""
+
+
+def present_device(wanted: str) -> torch.device:
+    """It is not tried, so this process takes no memory on it."""
     available = {
         "cuda": torch.cuda.is_available(),
         "mps": torch.backends.mps.is_available(),

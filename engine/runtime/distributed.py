@@ -1,7 +1,6 @@
 """The processes that share a job: one, or the ranks that torchrun started."""
 
 import gc
-import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -56,10 +55,10 @@ def distributed_context(wanted_device: str) -> Iterator[DistributedContext]:
             yield DistributedContext(device)
             return
         if device.type == "cuda":
-            device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
             torch.cuda.set_device(device)
         # Plain objects go by gloo even beside GPUs, which spares GPU memory.
-        backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
+        has_nccl = device.type == "cuda" and distributed.is_nccl_available()  # not on Windows
+        backend = "cpu:gloo,cuda:nccl" if has_nccl else "gloo"
         distributed.init_process_group(backend, timeout=_PATIENCE)
         context = DistributedContext(device, distributed.get_rank(), distributed.get_world_size())
         if not context.is_main:

@@ -7,13 +7,14 @@ import subprocess  # nosec B404: starts this same Python
 import sys
 import tempfile
 from pathlib import Path
+from subprocess import PIPE  # nosec B404
 
 import torch
 
 from ..errors import CallunaError
 from ..tasks.declare import Result, Task
 from . import progress
-from .device import find_device
+from .device import present_device
 
 
 def needs_launch(devices: int) -> bool:
@@ -22,7 +23,7 @@ def needs_launch(devices: int) -> bool:
 
 def launch(task: Task, devices: int, wanted_device: str) -> Result:
     """Start the ranks, pass on what the first one reports, and return its result."""
-    _require_devices(devices, find_device(wanted_device))
+    _require_devices(devices, present_device(wanted_device))
     root = str(Path(__file__).parents[2])
     environment = {
         "OMP_NUM_THREADS": str(max(1, torch.get_num_threads() // devices)),
@@ -36,7 +37,7 @@ def launch(task: Task, devices: int, wanted_device: str) -> Result:
     ending: dict[str, Result] = {}
     with (
         tempfile.TemporaryFile() as log,
-        subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log, env=environment) as ranks,  # nosec B603
+        subprocess.Popen(command, stdin=PIPE, stdout=PIPE, stderr=log, env=environment) as ranks,  # nosec B603
     ):
         try:
             for line in ranks.stdout or ():
@@ -44,6 +45,9 @@ def launch(task: Task, devices: int, wanted_device: str) -> Result:
                     event = json.loads(line)
                     ending.setdefault(event["event"], event)
                     _pass_on(event)
+                    if event["event"] == "replacing" and ranks.stdin:
+                        ranks.stdin.write(b"\n")
+                        ranks.stdin.flush()
         except BaseException:
             ranks.terminate()
             raise
@@ -78,3 +82,5 @@ def _pass_on(event: Result) -> None:
         listener.message(event["text"], warning=event["event"] == "warning")
     elif event["event"] == "scratch":
         listener.scratch(Path(event["path"]))
+    elif event["event"] == "replacing":
+        listener.replacing(list(map(Path, event["paths"])))

@@ -17,6 +17,9 @@ class Listener:
     def scratch(self, folder: Path) -> None:
         """A temporary folder exists, which whoever kills this process should remove."""
 
+    def replacing(self, files: list[Path]) -> None:
+        """These are replaced once this returns, so whoever shows them should let go."""
+
 
 class Recorder(Listener):
     """Keeps the messages, and passes everything on to another listener."""
@@ -35,6 +38,9 @@ class Recorder(Listener):
 
     def scratch(self, folder: Path) -> None:
         self.onward.scratch(folder)
+
+    def replacing(self, files: list[Path]) -> None:
+        self.onward.replacing(files)
 
 
 class _Muted(Recorder):

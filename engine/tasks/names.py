@@ -33,3 +33,7 @@ def class_name(value: object) -> str:
 def class_key(value: object) -> str:
     """The same for all spellings of one class."""
     return fold(class_name(value))
+
+
+# QGIS makes a temporary GeoTIFF of a file that the engine cannot read, and notes how it was stored.
+COPY_ENDING, SOURCE_CODEC = ".qgis-copy.tif", "CALLUNA_SOURCE_CODEC"

@@ -1,7 +1,6 @@
 """The state of a fit after an epoch, kept so that a killed run can go on."""
 
 import json
-import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,6 +13,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save
 
 from ..errors import CallunaError
+from ..io import locked
 from ..runtime import progress
 from ..runtime.distributed import DistributedContext
 
@@ -30,7 +30,7 @@ class Checkpoints:
         draft = self.folder / f"{fit}.partial"
         tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
         draft.write_bytes(save(tensors, {"job": self.job, "facts": json.dumps(facts)}))
-        os.replace(draft, self.folder / f"{fit}.safetensors")
+        locked.replace(draft, self.folder / f"{fit}.safetensors")
 
     def load(self, fit: str) -> tuple[dict[str, torch.Tensor], dict[str, Any]] | None:
         path = self.folder / f"{fit}.safetensors"

@@ -10,6 +10,7 @@ from qgis.core import QgsProcessingException, QgsProject
 from qgis.gui import QgsDockWidget
 
 from ...engine.errors import CallunaError
+from ..handover import Handover
 from .accuracy import Accuracy
 from .advice import Advice
 from .class_list import ClassList
@@ -28,6 +29,7 @@ from .tools import LabelTools
 from .training import Trainer
 from .visibility import Visibility
 from .warning_bar import WarningBar
+from .web_image import WebImage
 from .work import Jobs
 
 _DOUBTS = "Yellow: the model is unsure. Pink: the ground is unlike any label. Label there."
@@ -44,6 +46,7 @@ class Panel(QgsDockWidget):
         self.jobs, self.link = Jobs(self), Link(self)
         self.warnings = WarningBar(iface.messageBar())
         self.sources = Sources(form, self.jobs, attempt)
+        self.web_image = WebImage(form, self.canvas)
         self.class_list = ClassList(form, attempt)
         self.class_menu = ClassMenu(self.class_list, attempt, say)
         self.live = LiveMap(self.canvas, self.link)
@@ -82,6 +85,7 @@ class Panel(QgsDockWidget):
             form.change: on_latest_labels(self.later.compare),
             form.change_report: lambda: open_page(self.later.report),
             form.cancel: self._cancel,
+            form.fetch: self.web_image.offer,
         }
         for button, action in actions.items():
             button.clicked.connect(lambda _, action=action: self._attempt(action))
@@ -128,6 +132,7 @@ class Panel(QgsDockWidget):
         project = QgsProject.instance()
         return [
             (self.canvas.mapToolSet, self._refresh),
+            (self.canvas.layersChanged, self._refresh),
             (self.iface.currentLayerChanged, self._refresh),
             (project.readProject, self._restore),
             (project.cleared, self._restore),
@@ -152,6 +157,7 @@ class Panel(QgsDockWidget):
         form, busy = self.form, self.jobs.busy or self.advice.busy
         has_image, has_labels = self.live.is_open, form.layer is not None
         form.new.setEnabled(has_image and not busy)
+        form.fetch.setVisible(self.web_image.layer() is not None)
         for button in (form.add_class, form.edit_class, form.undo, form.save):
             button.setEnabled(has_labels)
         for button in (form.draw, form.brush, form.eraser):
@@ -189,7 +195,8 @@ class Panel(QgsDockWidget):
         self._why_no_imagery = ""
         try:
             self.live.open(*self.form.choices()[:2])
-        except QgsProcessingException as error:
+        except (QgsProcessingException, CallunaError) as error:
+            self.link.stop()
             self._why_no_imagery = str(error)
         self.visibility.update()
         if not self._is_closed:
@@ -209,6 +216,10 @@ class Panel(QgsDockWidget):
         self.class_list.when_read(self.trainer.recall)
         self.say(self._why_no_imagery or self.form.next_step)
         self._switch_live_map()
+        if self.live.awaits_conversion and not self._why_no_imagery:
+            handover = Handover()
+            handover.imagery(*self.form.choices()[:2])
+            self.jobs.convert(handover, lambda _: self.sources.announce())
 
     def _follow_labels(self) -> None:
         if (snapshot := self.class_list.snapshot) is not None:

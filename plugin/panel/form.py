@@ -63,6 +63,7 @@ class Form(QWidget):
     def __init__(self) -> None:
         super().__init__()
         self.image = layer_box(Qgis.LayerFilter.RasterLayer)
+        self.fetch = push_button("Fetch…", "Save the web layer's part in view as an image")
         self.lidar, self.later, self.later_lidar = (raster_or_none() for _ in range(3))
         self.labels = layer_box(Qgis.LayerFilter.PolygonLayer)
         self.new = push_button("New…", "Create a label layer for this image")
@@ -114,7 +115,7 @@ class Form(QWidget):
 
     def _lay_out(self) -> None:
         sources = QFormLayout()
-        sources.addRow("Image", self.image)
+        sources.addRow("Image", row_of(self.image, self.fetch))
         sources.addRow("Height", self.lidar)
         sources.addRow("Labels", row_of(self.labels, self.new))
         sources.addRow(self.field_title, self.field)

@@ -14,7 +14,8 @@ from typing import Any
 from qgis.core import QgsProcessingException
 from qgis.PyQt.QtCore import QObject, pyqtSignal
 
-from ..environment import engine_python
+from ...engine.errors import CallunaError
+from ..environment import engine_python, qgis_environment
 from ..process import Child
 from ..runner import start_engine, with_layer_names
 from .work import Then
@@ -68,7 +69,7 @@ class Link(QObject):
 
     def start(self) -> None:
         if self._child is None:
-            child = self._child = start_engine(engine_python(), "engine.serve")
+            child = self._child = start_engine(engine_python(), qgis_environment(), "engine.serve")
             self._other_lines.clear()
             threading.Thread(target=self._listen, args=[child], daemon=True).start()
             for message in (*self._state.values(), *(asked for asked, _ in self._asked.values())):
@@ -128,7 +129,7 @@ class Link(QObject):
         if self._restarts <= _MOST_RESTARTS:
             try:
                 self.start()
-            except QgsProcessingException as error:
+            except (QgsProcessingException, CallunaError) as error:
                 cause = str(error)
         if not self.running:
             self._restarts = 0

@@ -45,15 +45,20 @@ class LiveMap(QObject):
         self.forget_labels()
         self._send_view()
         self._handover.close()
-        if image is None:
+        handover = self._handover = Handover()
+        files = {} if image is None else handover.imagery(image, lidar)
+        if image is None or handover.has_to_convert:
             self.link.stop()
             return
-        handover = self._handover = Handover()
-        files = handover.imagery(image, lidar)
         self.link.set("open", image=str(files["image"][0]), lidar=list(map(str, files["lidar"])))
         self.link.names, self._image_id = handover.names, image.id()
         self.overlay.clear(image.crs())
         self._send_view()
+
+    @property
+    def awaits_conversion(self) -> bool:
+        """The imagery must then be opened again."""
+        return self._handover.has_to_convert
 
     @property
     def is_open(self) -> bool:

@@ -6,7 +6,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from qgis.core import QgsMapLayer, QgsProject, QgsVectorLayer
+from qgis.core import (
+    QgsMapLayer,
+    QgsProject,
+    QgsVectorLayer,
+)
 from qgis.PyQt.QtCore import QObject, QTimer, pyqtSignal
 from qgis.PyQt.QtWidgets import QFileDialog, QMenu
 
@@ -56,6 +60,11 @@ class Sources(QObject):
     def store(self) -> None:
         self.form.choices().store()
         QgsProject.instance().writeEntryBool(SCOPE, "live", self.form.live.isChecked())
+
+    def announce(self) -> None:
+        """As if the layers had just been chosen."""
+        self._imagery = None
+        self._changed()
 
     def close(self) -> None:
         self._updating.stop()

@@ -16,7 +16,8 @@ from ...engine.tasks.names import class_key
 from ...engine.tasks.stamps import stamps
 from ...engine.tasks.training import Train
 from ..choices import SCOPE, class_field
-from ..handover import Handover, gdal_name
+from ..handover import Handover
+from ..rasters.names import gdal_name
 from .class_list import ClassList
 from .form import Form
 from .work import Attempt, Jobs

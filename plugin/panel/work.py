@@ -10,7 +10,7 @@ from qgis.core import QgsProcessingFeedback
 from qgis.PyQt.QtCore import QObject, pyqtSignal
 
 from ...engine.tasks import Task
-from ..environment import engine_python
+from ..environment import engine_python, qgis_environment
 from ..handover import Handover
 from ..runner import Runner
 
@@ -78,8 +78,23 @@ class Jobs(QObject):
 
     def run(self, task: Task, handover: Handover, then: Then) -> None:
         """The result's warnings name the layers, and not their temporary files."""
-        python, feedback = engine_python(), _Feedback()
-        runner = Runner(feedback, handover.names)
+        python = engine_python()
+
+        def run_engine(runner: Runner) -> dict[str, Any]:
+            result = runner.run(python, task, background=self.background)
+            return {**result, "warnings": list(map(runner.named, result["warnings"]))}
+
+        self._start(task.title, handover, run_engine, then)
+
+    def convert(self, handover: Handover, then: Then) -> None:
+        """Only make the copies of its rasters that the engine needs."""
+        self._start("Converting the image", handover, lambda _: {}, then)
+
+    def _start(
+        self, title: str, handover: Handover, step: Callable[[Runner], dict[str, Any]], then: Then
+    ) -> None:
+        feedback = _Feedback()
+        runner = Runner(feedback, qgis_environment(), handover.names)
         feedback.progressChanged.connect(self.progressed)
         feedback.text_changed.connect(self.said)
         feedback.warned.connect(self.warned)
@@ -87,8 +102,7 @@ class Jobs(QObject):
         def work() -> dict[str, Any] | Exception:
             try:
                 handover.write(feedback)
-                result = runner.run(python, task, background=self.background)
-                return {**result, "warnings": list(map(runner.named, result["warnings"]))}
+                return step(runner)
             except Exception as error:
                 return error
             finally:
@@ -106,7 +120,7 @@ class Jobs(QObject):
         self.cancel()
         self._set(runner)
         self.progressed.emit(0)
-        self.said.emit(f"{task.title}: starting…")
+        self.said.emit(f"{title}: starting…")
         self._worker.submit(work, finish)
 
     def pause(self, is_paused: bool) -> None:

@@ -2,25 +2,22 @@
 
 from __future__ import annotations
 
-import shutil
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
+from processing.core.ProcessingConfig import ProcessingConfig
 from qgis.core import (
     QgsProcessingContext,
     QgsProcessingException,
     QgsProcessingFeedback,
-    QgsSettings,
 )
 
 from ...engine.errors import CallunaError
 from ...engine.tasks.declare import Kind, Task, option
 from ..algorithm import CallunaAlgorithm, Values
-from ..environment import PYTHON_SETTING, SETTING_KEY, named_python
-from ..installation import Installation
+from ..environment import PYTHON_SETTING, named_python, own_installation, qgis_environment
 from .installer import Installer
-
-_FEWEST_FREE_BYTES = 2_500_000_000
 
 
 @dataclass
@@ -38,8 +35,8 @@ class SetUp(Task):
     build: str = option(
         Kind.CHOICE,
         "Build of PyTorch",
-        "'auto' matches your GPU driver. 'cpu' is the smallest. 'standard' is the package "
-        "index's own.",
+        "'auto' is the smallest that can use your graphics card. 'cpu' is the smallest of "
+        "all. 'standard' is the package index's own.",
         "auto",
         choices=("auto", "cpu", "standard"),
     )
@@ -65,36 +62,33 @@ class SetUpAlgorithm(CallunaAlgorithm):
     ) -> bool:
         self.read_job(values, context)
         self.handover.close()
-        self.place = Installation.in_profile()
+        self.place = own_installation()
+        self.python = self.job.python or self.place.python
         return True
 
     def processAlgorithm(
         self, values: Values, context: QgsProcessingContext, feedback: QgsProcessingFeedback
     ) -> Values:
-        installer = Installer(self.place, feedback, self.job.wheels)
+        installer = Installer(self.place, feedback, qgis_environment(), self.job.wheels)
         try:
             self.job.check()
             if self.job.python:
                 installer.self_test(self.job.python)
             else:
                 feedback.pushInfo(" ".join(SetUp.help().split("\n\n")[1].split()))
-                self._require_room()
                 installer.install(self.job.build)
         except (CallunaError, OSError) as error:
             raise QgsProcessingException(str(error)) from error
-        python = self.job.python or self.place.python
-        QgsSettings().setValue(SETTING_KEY, str(self.job.python or ""))
-        if named_python() not in (None, python):
+        feedback.setProgress(100)
+        return {"SUMMARY": f"The engine is ready: {self.python}"}
+
+    def postProcessAlgorithm(
+        self, context: QgsProcessingContext, feedback: QgsProcessingFeedback
+    ) -> Values:
+        # Through Processing, whose options dialog would otherwise save its own, earlier value.
+        ProcessingConfig.setSettingValue(PYTHON_SETTING, str(self.job.python or ""))
+        if os.environ.get(PYTHON_SETTING) and named_python() != self.python:
             feedback.pushWarning(
                 f"The variable {PYTHON_SETTING} names another Python, which is used instead."
             )
-        feedback.setProgress(100)
-        return {"SUMMARY": f"The engine is ready: {python}"}
-
-    def _require_room(self) -> None:
-        free = shutil.disk_usage(self.place.folder.parent).free
-        if free < _FEWEST_FREE_BYTES and not self.place.environment.exists():
-            raise CallunaError(
-                f"{self.place.folder.parent} has only {free / 1e9:.1f} GB free. Make room, and "
-                "try again."
-            )
+        return {}

@@ -1,7 +1,6 @@
 """Paths and faults, through every command: nothing of the user's is lost, and nothing is left."""
 
 import os
-import resource
 import shutil
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -55,6 +54,8 @@ def test_heights_never_replace_a_file_of_the_mosaic(site, tmp_path):
 
 @every_command
 def test_a_full_disk_is_named_and_leaves_nothing(command, site, tmp_path, monkeypatch):
+    import resource  # which Windows lacks
+
     monkeypatch.setattr(sys, "dont_write_bytecode", True)  # it would be cut short
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (300, limits[1]))

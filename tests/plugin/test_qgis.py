@@ -1,19 +1,21 @@
 import json
 import re
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
 import kinds
 import numpy as np
+import pytest
 import rasterio
 from commands import COMMANDS, alike
+from map_server import colours, serving
 from rasterio.control import GroundControlPoint
 from resurveys import deepest, pasted, photo, reflown, saved
 from support import (
     DATA,
     METRE_GRID,
-    ROOT,
     mapped,
     metres,
     needs_data,
@@ -136,6 +138,22 @@ def test_algorithms(qgis, cube, cube_model, tmp_path):
             assert (dataset.crs, dataset.nodata) == ("EPSG:32632", 6)
     with rasterio.open(links["mask"]) as dataset:
         assert np.array_equal(dataset.read_masks(1) > 0, forms["mask"]["mask"])
+
+
+def test_whatever_raster_qgis_shows_can_be_used(newest_qgis, site, tmp_path):
+    with serving(site["image"]) as server:
+        given = {**site, "work": tmp_path, "server": server}
+        assert_all_passed(newest_qgis.script("rasters", given), "rasters")
+    expected = mapped(site["model"], tmp_path, image=site["image"])
+    for name in ("jxl", "url"):
+        assert np.array_equal(read(tmp_path / f"{name}_map.tif"), expected)
+    for name, metres_wide, share_exact in (("wms", 0.1, 1), ("xyz", 0.25, 0.9)):
+        with rasterio.open(tmp_path / f"{name}.tif") as image:
+            x = np.array(image.xy(0, range(image.width))[0])
+            y = np.array(image.xy(range(image.height), 0)[1])
+            assert (image.read((1, 2, 3)) == colours(x, y)).all(0).mean() >= share_exact
+            assert image.read_masks(1).all()
+            assert image.width == pytest.approx(150 / metres_wide, rel=0.01)
 
 
 def write_stray_labels(path, **options):
@@ -290,8 +308,11 @@ def test_the_panel_takes_layers_as_users_have_them(newest_qgis, cube, cube_model
 
 
 def test_first_run(newest_qgis, tmp_path):
-    given = {"work": tmp_path, "wheels": ROOT / "build" / "wheels", "python": sys.executable}
+    given = {"work": tmp_path, "python": sys.executable}
+    # It spares a second download of what .venv was built from.
+    cache = subprocess.check_output([sys.executable, "-m", "uv", "cache", "dir"], text=True)
+    variables = {"CALLUNA_PYTHON": "", "UV_CACHE_DIR": cache.strip()}
     try:
-        assert_all_passed(newest_qgis.script("first_run", given, CALLUNA_PYTHON=""), "first_run")
+        assert_all_passed(newest_qgis.script("first_run", given, **variables), "first_run")
     finally:
         shutil.rmtree(newest_qgis.profile / "calluna", ignore_errors=True)  # several gigabytes

@@ -60,4 +60,4 @@ def copy_with_legend(path: Path, out: Path) -> None:
         with write_band(draft, band, grid, grid, {}) as write:
             for box in grid.box.tiles(_TILE):
                 write(box, stored[raster.read(box)])
-        shutil.move(draft, out)
+        shutil.copyfile(draft, out)  # a move would keep it closed to other users of Windows

@@ -6,8 +6,12 @@ import zipfile
 from pathlib import Path
 
 from calluna.plugin.handover import Handover
+from calluna.plugin.open_outputs import open_outputs
+from calluna.plugin.process import Cancelled
+from dialogs import run_dialog
 from qgis import core, utils
 from qgis.core import QgsRasterLayer, QgsVectorLayer
+from qgis.PyQt.QtTest import QTest
 from tools import GIVEN, WORK, add, engine_processes, refused, run, wait_until
 
 REGISTRY = core.QgsApplication.processingRegistry()
@@ -129,6 +133,50 @@ def check_an_output_that_is_open_is_replaced_whole_and_shown_anew():
     assert [entry.label for entry in reopened.renderer().classes()] == NAMES
 
 
+def open_files():
+    return {str(link.resolve()) for link in Path("/proc/self/fd").iterdir()}
+
+
+def check_qgis_lets_go_of_outputs_while_they_are_replaced():
+    """Windows would refuse otherwise."""
+    raster, vector = (str(WORK / name) for name in ("held.tif", "held.gpkg"))
+    shutil.copy(GIVEN["map"], raster)
+    run("patches", {"MAP": GIVEN["map"], "CLASSES": "grass", "OUTPUT": vector})
+    layers = add(QgsRasterLayer(raster, "map")), add(QgsVectorLayer(vector, "patches"))
+    for layer in layers:
+        layer.setOpacity(0.5)
+    QTest.qWait(500)
+    wait_until(lambda: not utils.iface.mapCanvas().isDrawing())
+    assert {raster, vector} <= open_files()
+    with open_outputs.closing(core.QgsProject.instance()) as let_go:
+        let_go([Path(raster), Path(vector)])
+        wait_until(lambda: not [file for file in open_files() if "held." in file], 4)
+    run_dialog("patches", {"MAP": GIVEN["map"], "CLASSES": "salix", "OUTPUT": vector})
+    assert [(one.isValid(), one.opacity()) for one in layers] == [(True, 0.5)] * 2
+    assert {feature["class"] for feature in layers[1].getFeatures()} == {"salix"}
+
+
+def check_a_cancelled_handover_closes_its_file():
+    handover, feedback = Handover(), core.QgsProcessingFeedback()
+    labels = QgsVectorLayer(GIVEN["labels"], "labels")
+    path = handover.features(
+        core.QgsProcessingFeatureSource(labels, core.QgsProcessingContext()), []
+    )
+    feedback.cancel()
+    try:
+        handover.write(feedback)
+    except Cancelled:
+        assert str(path) not in open_files()
+    else:
+        raise AssertionError("it was not cancelled")
+
+
+def check_both_ways_of_asking_for_raster_formats_give_tiff():
+    provider = REGISTRY.providerById("calluna")
+    endings = [ending for _, ending in provider.supportedOutputRasterLayerFormatAndExtensions()]
+    assert endings == provider.supportedOutputRasterLayerExtensions() == ["tif", "tiff"]
+
+
 def check_nodata_that_is_switched_off_counts_as_data():
     layer = QgsRasterLayer(GIVEN["all_nodata"])
     values = {"MAP": layer, "CLASSES": "1", "OUTPUT": "TEMPORARY_OUTPUT"}
@@ -150,11 +198,6 @@ def check_a_raster_is_linked_with_the_crs_and_nodata_that_the_user_set():
 
 
 def check_bad_input_is_refused_with_the_layers_name():
-    tiles = QgsRasterLayer(
-        f"type=xyz&url=file://{WORK}/%7Bz%7D/%7Bx%7D/%7By%7D.png", "Basemap", "wms"
-    )
-    with refused("'Basemap' comes from a web service"):
-        run("classify", {**CLASSIFY, "IMAGE": tiles})
     with refused("the layer 'Mine' has no field 'art'"):
         run(
             "train",

@@ -2,11 +2,12 @@
 
 import os
 import re
-from pathlib import Path
+import zipfile
 
 import processing
 from calluna.plugin import environment, installation
 from dialogs import palette, run_dialog
+from hands import answer_dialog
 from qgis import core, utils
 from qgis.PyQt.QtWidgets import QPushButton
 from tools import GIVEN, WORK, refused
@@ -14,7 +15,7 @@ from tools import GIVEN, WORK, refused
 os.environ.update(
     PYTHONHOME="/no/such/python", PROJ_DATA="/no/such/proj", GDAL_DRIVER_PATH="/no/such/drivers"
 )
-PLACE = installation.Installation.in_profile()
+PLACE = environment.own_installation()
 
 
 def check_a_missing_engine_is_offered():
@@ -26,8 +27,8 @@ def check_a_missing_engine_is_offered():
 
 
 def check_a_wheel_with_the_wrong_checksum_is_refused():
-    wheel = next(Path(GIVEN["wheels"]).glob("uv-*.whl"))
-    (WORK / wheel.name).write_bytes(wheel.read_bytes() + b"x")
+    with zipfile.ZipFile(WORK / "uv-1.0-py3-none-any.whl", "w") as wheel:
+        wheel.writestr("uv-1.0.data/scripts/uv", "")
     with refused("expected checksum"):
         processing.run("calluna:setup", {"WHEELS": str(WORK)})
 
@@ -36,14 +37,14 @@ def check_a_cancelled_set_up_is_not_taken_for_a_finished_one():
     feedback = core.QgsProcessingFeedback()
     feedback.progressChanged.connect(lambda percent: percent >= 15 and feedback.cancel())
     with refused("Cancelled"):
-        processing.run("calluna:setup", {"WHEELS": GIVEN["wheels"]}, feedback=feedback)
+        processing.run("calluna:setup", {"BUILD": "standard"}, feedback=feedback)
     assert PLACE.python.exists()
     assert not PLACE.is_current
 
 
 def check_the_set_up_and_the_demo():
     feedback = core.QgsProcessingFeedback()
-    processing.run("calluna:setup", {"WHEELS": GIVEN["wheels"]}, feedback=feedback)
+    processing.run("calluna:setup", {"BUILD": "standard"}, feedback=feedback)
     assert feedback.textLog().index("GB") < feedback.textLog().index("Getting uv")
     assert "æøå" in str(environment.engine_python())
     outcome = run_dialog("demo", {"OUTPUT": str(WORK / "demo")})
@@ -67,50 +68,12 @@ def check_an_existing_python_is_tested_and_remembered():
     with refused("cannot run the engine"):
         processing.run("calluna:setup", {"PYTHON": "/bin/false"})
     processing.run("calluna:setup", {"PYTHON": GIVEN["python"]})
+    answer_dialog(lambda options: None)
+    utils.iface.showOptionsDialog(currentPage="processingOptions")
     assert str(environment.engine_python()) == GIVEN["python"]
 
 
-def check_qgiss_python_is_found_on_each_system():
-    layouts = {
-        "windows": ("bin/qgis-bin.exe", "apps/Python312", "apps/Python312/python.exe"),
-        "macos-3": ("Contents/MacOS/QGIS", "Contents/Resources", "Contents/MacOS/bin/python3"),
-        "macos-4": ("Contents/MacOS/QGIS", "Contents/Frameworks", "Contents/MacOS/python3.12"),
-        "flatpak": ("app/bin/qgis", "usr", "usr/bin/python3"),
-        "linux": ("usr/bin/python3", "usr", "usr/bin/python3"),
-    }
-    for system, names in layouts.items():
-        program, prefix, python = (WORK / system / name for name in names)
-        for file in (program, python):
-            file.parent.mkdir(parents=True, exist_ok=True)
-            file.touch()
-        assert installation.qgis_python(str(program), str(prefix), "3.12") == python
-    assert (
-        installation.Installation(WORK, "win32").python
-        == WORK / "engine" / "Scripts" / "python.exe"
-    )
-
-
-def check_what_the_engine_inherits():
-    kept = {
-        "HTTPS_PROXY": "p",
-        "SSL_CERT_FILE": "c",
-        "HF_HOME": "h",
-        "CUDA_VISIBLE_DEVICES": "0",
-        "OSGEO4W_ROOT": "C:\\OSGeo4W",
-    }
-    dropped = dict.fromkeys(
-        [
-            "PYTHONPATH",
-            "PROJ_LIB",
-            "GDAL_DATA",
-            "QT_PLUGIN_PATH",
-            "LD_LIBRARY_PATH",
-            "DYLD_LIBRARY_PATH",
-        ],
-        "x",
-    )
-    inherited = {**kept, **dropped, "PATH": "c:\\osgeo4w\\bin;C:\\Windows"}
-    assert environment.without_qgis(inherited, ";") == {**kept, "PATH": "C:\\Windows"}
+def check_the_engine_gets_qgiss_proxy():
     settings = {
         "proxyEnabled": True,
         "proxyType": "HttpProxy",
@@ -121,4 +84,4 @@ def check_what_the_engine_inherits():
     for key, value in settings.items():
         core.QgsSettings().setValue(f"proxy/{key}", value)
     core.QgsNetworkAccessManager.instance().setupDefaultProxyAndCache()
-    assert environment.child_environment()["HTTPS_PROXY"] == "http://a%40b:@127.0.0.1:3128"
+    assert environment.qgis_environment()["HTTPS_PROXY"] == "http://a%40b:@127.0.0.1:3128"

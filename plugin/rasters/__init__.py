@@ -1,0 +1,1 @@
+"""Make whatever raster QGIS shows into one that the engine can read."""

@@ -1,0 +1,142 @@
+"""The algorithm that saves part of a web layer, or of any other raster, as a GeoTIFF."""
+
+from __future__ import annotations
+
+import math
+import secrets
+from dataclasses import dataclass
+from pathlib import Path
+
+from qgis.core import (
+    QgsDistanceArea,
+    QgsProcessingContext,
+    QgsProcessingException,
+    QgsProcessingFeedback,
+    QgsRasterLayer,
+    QgsRectangle,
+    QgsVector,
+)
+
+from ...engine.errors import CallunaError
+from ...engine.tasks.declare import Kind, Task, option
+from ..algorithm import CallunaAlgorithm, Values
+from .conversion import FETCH_TITLE
+from .parts import Part, PartWriter
+
+_MOST_PIXELS = 1_000_000_000
+
+
+@dataclass
+class FetchImage(Task):
+    """Save the part of a WMS, WMTS or XYZ layer in an extent as a GeoTIFF, to label and map.
+
+    Any other raster that QGIS shows will do too. Check that the service's terms allow a download.
+    """
+
+    name = "fetch-image"
+    title = FETCH_TITLE
+    group = "Prepare"
+
+    layer: Path = option(Kind.RASTER, "Layer", "The web layer, or another raster.", required=True)
+    extent: str = option(
+        Kind.EXTENT, "Extent", "The site, such as the map canvas's extent.", required=True
+    )
+    pixel_size: float | None = option(
+        Kind.NUMBER,
+        "Pixel size (metres)",
+        "On the ground. Take the orthophoto's own, which its provider states: a smaller one adds "
+        "no detail. A layer that has a pixel size needs none.",
+        limits=(0.001, 10_000),
+    )
+    out: Path = option(
+        Kind.NEW_RASTER, "Image", "A new GeoTIFF, in the layer's CRS.", required=True, suffix="tif"
+    )
+
+
+class FetchImageAlgorithm(CallunaAlgorithm):
+    def prepareAlgorithm(
+        self, values: Values, context: QgsProcessingContext, feedback: QgsProcessingFeedback
+    ) -> bool:
+        layer = self.parameterAsRasterLayer(values, "LAYER", context)
+        if layer is None or not layer.isValid():
+            raise QgsProcessingException(self.invalidRasterError(values, "LAYER"))
+        extent = self.parameterAsExtent(values, "EXTENT", context, layer.crs())
+        metres = self.parameterAsDouble(values, "PIXEL_SIZE", context)
+        self.part = _part(layer, extent.intersect(layer.extent()), metres, context)
+        self.provider, self.crs_wkt = layer.dataProvider().clone(), layer.crs().toWkt()
+        return True
+
+    def processAlgorithm(
+        self, values: Values, context: QgsProcessingContext, feedback: QgsProcessingFeedback
+    ) -> Values:
+        out, part = Path(self.parameterAsOutputLayer(values, "OUTPUT", context)), self.part
+        draft = out.with_name(f".{out.name}.{secrets.token_hex(4)}.partial")
+        writer = PartWriter(self.provider, part, feedback)
+        feedback.setProgressText(f"Fetching {part.width:,} by {part.height:,} pixels")
+        try:
+            _require_new(out)
+            out.parent.mkdir(parents=True, exist_ok=True)
+            writer.write(draft, self.crs_wkt)
+            blank = writer.blank_pixels / (part.width * part.height)
+            if blank == 1:
+                raise CallunaError(
+                    "The layer shows nothing there at this pixel size. Check that QGIS draws it "
+                    "when you zoom in as far."
+                )
+            _require_new(out)
+            draft.rename(out)
+        except (CallunaError, OSError) as error:
+            raise QgsProcessingException(str(error)) from error
+        finally:
+            draft.unlink(missing_ok=True)
+        if blank:
+            feedback.pushWarning(f"{blank:.1%} of the image is blank, and will not be mapped.")
+        summary = f"Saved {part.width:,} by {part.height:,} pixels as {out}"
+        feedback.pushInfo(summary)
+        return {"OUTPUT": str(out), "SUMMARY": summary}
+
+
+def _require_new(out: Path) -> None:
+    if out.exists():
+        raise CallunaError(f"{out} exists, and may be a flight. Choose another name.")
+
+
+def _part(
+    layer: QgsRasterLayer, extent: QgsRectangle, metres: float, context: QgsProcessingContext
+) -> Part:
+    if extent.isEmpty():
+        raise QgsProcessingException(f"The extent lies outside the layer '{layer.name()}'.")
+    left, top = extent.xMinimum(), extent.yMaximum()
+    if metres:
+        across, down = (metres / unit for unit in _metres_in_units(layer, extent, context))
+    elif layer.width():  # on the layer's own grid, so that no pixel is resampled
+        across, down = layer.rasterUnitsPerPixelX(), layer.rasterUnitsPerPixelY()
+        whole = layer.extent()
+        left = whole.xMinimum() + across * math.floor(round((left - whole.xMinimum()) / across, 6))
+        top = whole.yMaximum() - down * math.floor(round((whole.yMaximum() - top) / down, 6))
+    else:
+        raise QgsProcessingException(
+            f"The layer '{layer.name()}' has no pixel size of its own. Give one."
+        )
+    width = max(1, round((extent.xMaximum() - left) / across))
+    height = max(1, round((top - extent.yMinimum()) / down))
+    if width * height > _MOST_PIXELS:
+        raise QgsProcessingException(
+            f"That makes {width:,} by {height:,} pixels, and the limit is {_MOST_PIXELS:,} in "
+            "all. Choose a smaller extent or larger pixels."
+        )
+    return Part(left, top, across, down, width, height)
+
+
+def _metres_in_units(
+    layer: QgsRasterLayer, extent: QgsRectangle, context: QgsProcessingContext
+) -> tuple[float, float]:
+    """Across and down. A unit of Web Mercator is only 0.55 m of ground in Denmark."""
+    ground, centre = QgsDistanceArea(), extent.center()
+    ground.setSourceCrs(layer.crs(), context.transformContext())
+    ground.setEllipsoid("EPSG:7030")  # WGS 84
+    step = min(extent.width(), extent.height()) / 2
+    east, north = centre + QgsVector(step, 0), centre + QgsVector(0, step)
+    across, down = (ground.measureLine(centre, point) / step for point in (east, north))
+    # A national grid is true to a few parts in a thousand, and its users expect round sizes.
+    return (1.0, 1.0) if abs(across - 1) < 0.005 and abs(down - 1) < 0.005 else (across, down)

@@ -1,0 +1,122 @@
+"""Ask a layer's provider for a part of it, block by block, and write that as a GeoTIFF."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from osgeo import gdal
+from qgis.core import (
+    Qgis,
+    QgsProcessingFeedback,
+    QgsRasterBlockFeedback,
+    QgsRasterDataProvider,
+    QgsRectangle,
+)
+from qgis.PyQt.QtGui import QImage
+
+from ...engine.errors import CallunaError
+from ..process import Cancelled
+from .writing import GEOTIFF_OPTIONS, gdal_errors, require_room
+
+_BLOCK_SIDE = 1024  # web map services limit a request, commonly to 2,048 pixels or more
+_TRIES = 3
+_PICTURES = (Qgis.DataType.ARGB32, Qgis.DataType.ARGB32_Premultiplied)
+
+
+class Part(NamedTuple):
+    """A grid in the layer's CRS."""
+
+    left: float
+    top: float
+    across: float  # a pixel's width
+    down: float
+    width: int
+    height: int
+
+    def blocks(self) -> Iterator[tuple[int, int, int, int]]:
+        """Each one's column, row, width and height."""
+        for row in range(0, self.height, _BLOCK_SIDE):
+            for column in range(0, self.width, _BLOCK_SIDE):
+                width, height = self.width - column, self.height - row
+                yield column, row, min(width, _BLOCK_SIDE), min(height, _BLOCK_SIDE)
+
+    def extent_of(self, column: int, row: int, width: int, height: int) -> QgsRectangle:
+        left, top = self.left + column * self.across, self.top - row * self.down
+        return QgsRectangle(left, top - height * self.down, left + width * self.across, top)
+
+
+class PartWriter:
+    """A picture becomes red, green, blue and alpha. Other layers keep their bands."""
+
+    def __init__(
+        self, provider: QgsRasterDataProvider, part: Part, feedback: QgsProcessingFeedback
+    ) -> None:
+        self.provider, self.part, self.feedback = provider, part, feedback
+        self.is_picture = provider.dataType(1) in _PICTURES
+        self.blank_pixels = 0
+
+    def write(self, path: Path, crs_wkt: str) -> None:
+        part, blocks = self.part, list(self.part.blocks())
+        with gdal_errors("Cannot write the image"):
+            image = self._create(path)
+            try:
+                image.SetProjection(crs_wkt)
+                image.SetGeoTransform((part.left, part.across, 0, part.top, 0, -part.down))
+                for done, box in enumerate(blocks, 1):
+                    (self._copy_picture if self.is_picture else self._copy_bands)(image, box)
+                    self.feedback.setProgress(100 * done / len(blocks))
+            finally:
+                del image  # closes the file
+
+    def _create(self, path: Path) -> Any:
+        provider, part, options = self.provider, self.part, list(GEOTIFF_OPTIONS)
+        if self.is_picture:
+            count, kind = 4, gdal.GDT_Byte
+            options += ["PHOTOMETRIC=RGB", "ALPHA=YES", "PREDICTOR=2"]
+        else:
+            count, kind = provider.bandCount(), gdal.GetDataTypeByName(_type_name(provider))
+        size = part.width * part.height * count * gdal.GetDataTypeSize(kind) // 8
+        require_room(path.parent, size, "Choose another folder or a smaller extent.")
+        driver = gdal.GetDriverByName("GTiff")
+        image = driver.Create(str(path), part.width, part.height, count, kind, options)
+        for number in range(1, count + 1) if not self.is_picture else ():
+            band = image.GetRasterBand(number)
+            band.SetColorInterpretation(int(provider.colorInterpretation(number)))
+            band.SetDescription(provider.bandDescription(number))
+        return image
+
+    def _copy_picture(self, image: Any, box: tuple[int, int, int, int]) -> None:
+        picture = self._block(1, box).image().convertToFormat(QImage.Format.Format_RGBA8888)
+        pixels = picture.constBits().asstring(picture.sizeInBytes())
+        self.blank_pixels += pixels[3::4].count(0)
+        image.WriteRaster(
+            *box, pixels, buf_pixel_space=4, buf_line_space=4 * box[2], buf_band_space=1
+        )
+
+    def _copy_bands(self, image: Any, box: tuple[int, int, int, int]) -> None:
+        for number in range(1, image.RasterCount + 1):
+            block, band = self._block(number, box), image.GetRasterBand(number)
+            if block.hasNoDataValue():
+                band.SetNoDataValue(block.noDataValue())
+            block.convert(self.provider.dataType(1))
+            band.WriteRaster(*box, bytes(block.data()))
+
+    def _block(self, band: int, box: tuple[int, int, int, int]) -> Any:
+        for _ in range(_TRIES):
+            heard = QgsRasterBlockFeedback()
+            self.feedback.canceled.connect(heard.cancel)
+            block = self.provider.block(band, self.part.extent_of(*box), *box[2:], heard)
+            self.feedback.canceled.disconnect(heard.cancel)
+            if self.feedback.isCanceled():
+                raise Cancelled
+            if block.isValid() and not heard.errors():
+                return block
+        cause = " ".join(heard.errors()[:1]) or self.provider.lastError()
+        raise CallunaError(f"The layer's source did not give a part of the image. {cause}")
+
+
+def _type_name(provider: QgsRasterDataProvider) -> str:
+    """QGIS and GDAL name the types alike."""
+    return str(Qgis.DataType(provider.dataType(1)).name)

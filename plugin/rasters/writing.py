@@ -1,0 +1,41 @@
+"""What is common to writing GeoTIFFs with QGIS's GDAL."""
+
+from __future__ import annotations
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from osgeo import gdal
+
+from ...engine.errors import CallunaError
+
+GEOTIFF_OPTIONS = [
+    "TILED=YES",
+    "COMPRESS=DEFLATE",
+    "ZLEVEL=1",
+    "BIGTIFF=IF_SAFER",
+    "NUM_THREADS=ALL_CPUS",
+]
+
+
+@contextmanager
+def gdal_errors(failure: str) -> Iterator[None]:
+    """Whether GDAL raises is up to all plugins together. If it does not, it gives None."""
+    gdal.ErrorReset()
+    try:
+        yield
+    except (RuntimeError, AttributeError) as error:
+        raise CallunaError(f"{failure}: {gdal.GetLastErrorMsg() or error}") from None
+    if gdal.GetLastErrorType() >= gdal.CE_Failure:
+        raise CallunaError(f"{failure}: {gdal.GetLastErrorMsg()}")
+
+
+def require_room(folder: Path, size: int, remedy: str) -> None:
+    free = shutil.disk_usage(folder).free
+    if size > free:
+        raise CallunaError(
+            f"The image may take {size / 1e9:.1f} GB, and {folder} has {free / 1e9:.1f} GB free. "
+            f"{remedy}"
+        )
