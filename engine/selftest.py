@@ -3,8 +3,12 @@
 import tempfile
 from pathlib import Path
 
+from safetensors.torch import save_file
+
 from .demo.scenes import write_spectral_scene
 from .errors import CallunaError
+from .models.fast.training import WEIGHTS
+from .models.layers.backbone import create
 from .models.registry import NETWORKS, trainer_class
 from .runtime import progress
 from .runtime.device import find_device
@@ -14,6 +18,7 @@ from .tasks.monitoring import Assess
 from .tasks.training import Train
 
 _LEAST_ACCURACY = 0.8  # far below what a working install reaches on the synthetic scene
+_SIDE = 90
 
 
 def self_test() -> str:
@@ -23,10 +28,12 @@ def self_test() -> str:
         if task.group:
             task.body()
     with tempfile.TemporaryDirectory() as name:
-        scene = write_spectral_scene(Path(name))
+        scene = write_spectral_scene(Path(name), _SIDE)
+        # Untrained weights do for these spectra, and a set-up may have no network.
+        save_file(create(WEIGHTS).state_dict(), Path(name, "model.safetensors"))
         model, drawn = Path(name, "model.calluna"), Path(name, "map.tif")
         image, labels = (scene.image,), (scene.labels,)
-        Train(image=image, lidar=scene.lidar, labels=labels, epochs=3, out=model).run()
+        Train(image=image, lidar=scene.lidar, labels=labels, weights=Path(name), out=model).run()
         Classify(model, image, scene.lidar, out=drawn).run()
         accuracy = Assess(drawn, scene.reference).run()["overall_accuracy"]
     if accuracy < _LEAST_ACCURACY:

@@ -3,6 +3,7 @@
 #
 #     scripts/wine.sh FOLDER ARGUMENT...
 #
+# Its output must go to a terminal or a pipe, not a file.
 # FOLDER/wheels gets the engine's Windows wheels, and FOLDER/tools gets pytest. Wine shows imports,
 # paths, encodings, locked files and processes, but not access lists, drivers or virus scanners.
 set -eu
@@ -16,6 +17,8 @@ shift
 runtime=ucrtbase,msvcp140,vcruntime140,vcruntime140_1,concrt140,vcomp140
 export WINEDLLOVERRIDES="mscoree=;mshtml=;winedbg.exe=d;$runtime=n,b" KMP_AFFINITY=disabled
 export WINEPREFIX="$folder/prefix" WINEDEBUG=-all LC_ALL=C.UTF-8
+export PYTHONDONTWRITEBYTECODE= OMP_NUM_THREADS=1
+export HF_HUB_ETAG_TIMEOUT=300  # Windows refuses a timeout of years
 
 # Root's machine has gone down under an unconfined uv.exe, so root hands Wine to nobody, among
 # processes of its own that all end with the command.

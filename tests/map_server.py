@@ -17,9 +17,9 @@ _CAPABILITIES = """<?xml version="1.0"?>
 <Capability><Request><GetMap><Format>image/png</Format><DCPType><HTTP><Get>
 <OnlineResource xmlns:xlink="http://www.w3.org/1999/xlink" xlink:href="{}?"/>
 </Get></HTTP></DCPType></GetMap></Request>
-<Layer><Name>ortho</Name><Title>Ortho</Title><SRS>EPSG:25832</SRS>
+<Layer><Name>ortho</Name><Title>Ortho</Title><SRS>EPSG:32632</SRS>
 <LatLonBoundingBox minx="8" miny="56" maxx="10" maxy="58"/>
-<BoundingBox SRS="EPSG:25832" minx="490000" miny="6320000" maxx="510000" maxy="6340000"/>
+<BoundingBox SRS="EPSG:32632" minx="490000" miny="6320000" maxx="510000" maxy="6340000"/>
 </Layer></Capability></WMT_MS_Capabilities>"""
 
 
@@ -36,7 +36,7 @@ def _picture(left, bottom, right, top, width, height):
 
 
 class _Handler(BaseHTTPRequestHandler):
-    """Under /broken, requests for pixels fail."""
+    """Under /broken, requests for pixels fail. Under /refusing, they get a WMS's excuse."""
 
     def do_GET(self):
         url = urlsplit(self.path)
@@ -46,6 +46,8 @@ class _Handler(BaseHTTPRequestHandler):
             self._answer(_CAPABILITIES.format(address).encode(), "text/xml")
         elif url.path.startswith("/broken"):
             self.send_error(500)
+        elif url.path.startswith("/refusing"):
+            self._answer(b"<ServiceExceptionReport/>", "application/vnd.ogc.se_xml")
         elif query.get("REQUEST") == "GetMap":
             size = int(query["WIDTH"]), int(query["HEIGHT"])
             assert max(size) <= _WIDEST_REQUEST

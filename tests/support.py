@@ -17,7 +17,7 @@ from engine.runtime import progress
 
 ROOT = Path(__file__).parents[1]
 DATA = ROOT.parent / "shared" / "data"
-UTM = "EPSG:25832"
+UTM = "EPSG:32632"  # a file in ETRS89 takes ten times as long to open
 METRE_GRID = Affine(1, 0, 500_000, 0, -1, 6_330_000)
 
 needs_data = pytest.mark.skipif(not DATA.is_dir(), reason="the public data sets are not here")

@@ -102,7 +102,7 @@ def write_spectral_scene(folder: Path, side: int = 160, seed: int = 0) -> Scene:
 
 
 def _grid(side: int, pixel: float) -> Grid:
-    return Grid(CRS.from_epsg(25832), Affine(pixel, 0, 500_000, 0, -pixel, 6_330_000), side, side)
+    return Grid(CRS.from_epsg(32632), Affine(pixel, 0, 500_000, 0, -pixel, 6_330_000), side, side)
 
 
 def _noise(side: int, grain: tuple[float, float], rng: np.random.Generator) -> np.ndarray:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -202,12 +202,18 @@ def apply_affine(shapes: np.ndarray, affine: Affine) -> np.ndarray:
     return shapely.transform(shapes, lambda xy: xy @ matrix + (affine.c, affine.f))
 
 
+@lru_cache
+def _transformer(source: CRS | str, target: CRS | str) -> pyproj.Transformer:
+    """Finding one takes some 30 ms."""
+    return pyproj.Transformer.from_crs(source, target, always_xy=True)
+
+
 def reproject(shapes: np.ndarray, source: CRS | str | None, target: CRS | str | None) -> np.ndarray:
     """Shapes without a CRS on either side are taken to be in the right one already."""
     if source is None or target is None or source == target:
         return shapes
     try:
-        transformer = pyproj.Transformer.from_crs(source, target, always_xy=True)
+        transformer = _transformer(source, target)
     except pyproj.exceptions.ProjError as error:
         raise CallunaError(
             f"The layers' CRSs cannot be converted into each other ({error}). Reproject one of "

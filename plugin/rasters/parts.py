@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from osgeo import gdal
 from qgis.core import (
     Qgis,
+    QgsNetworkAccessManager,
+    QgsNetworkReplyContent,
     QgsProcessingFeedback,
     QgsRasterBlockFeedback,
     QgsRasterDataProvider,
     QgsRectangle,
 )
 from qgis.PyQt.QtGui import QImage
+from qgis.PyQt.QtNetwork import QNetworkReply, QNetworkRequest
 
 from ...engine.errors import CallunaError
 from ..process import Cancelled
@@ -107,14 +111,47 @@ class PartWriter:
         for _ in range(_TRIES):
             heard = QgsRasterBlockFeedback()
             self.feedback.canceled.connect(heard.cancel)
-            block = self.provider.block(band, self.part.extent_of(*box), *box[2:], heard)
+            with _failed_requests(self.provider) as failures:
+                block = self.provider.block(band, self.part.extent_of(*box), *box[2:], heard)
             self.feedback.canceled.disconnect(heard.cancel)
             if self.feedback.isCanceled():
                 raise Cancelled
-            if block.isValid() and not heard.errors():
+            causes = [*filter(None, failures.values()), *heard.errors()]
+            if block.isValid() and not causes:
                 return block
-        cause = " ".join(heard.errors()[:1]) or self.provider.lastError()
-        raise CallunaError(f"The layer's source did not give a part of the image. {cause}")
+        raise CallunaError(
+            f"The layer's source did not give a part of the image: {[*causes, 'no answer'][0]}"
+        )
+
+
+@contextmanager
+def _failed_requests(provider: QgsRasterDataProvider) -> Iterator[dict[str, str]]:
+    """Each address's last fault, or nothing. QGIS itself leaves a blank where a request fails."""
+    failures: dict[str, str] = {}
+
+    def note(reply: QgsNetworkReplyContent) -> None:
+        url = reply.request().url()
+        if url.host() in provider.dataSourceUri():
+            failures[url.toString()] = _fault_of(reply)
+
+    finished = QgsNetworkAccessManager.instance().finished[QgsNetworkReplyContent]
+    finished.connect(note)
+    try:
+        yield failures
+    finally:
+        finished.disconnect(note)
+
+
+def _fault_of(reply: QgsNetworkReplyContent) -> str:
+    """A tile that is not found is no fault, as services have none beyond their coverage."""
+    errors = QNetworkReply.NetworkError
+    if reply.error() not in (errors.NoError, errors.ContentNotFoundError):
+        # Qt's own words hold the address, which may hold a key.
+        status = reply.attribute(QNetworkRequest.Attribute.HttpStatusCodeAttribute)
+        return f"it answered with status {status}." if status else "it could not be reached."
+    if reply.error() == errors.NoError and b"xml" in bytes(reply.rawHeader(b"Content-Type")):
+        return "it answered with an error. View > Panels > Log Messages has it, under WMS."
+    return ""
 
 
 def _type_name(provider: QgsRasterDataProvider) -> str:

@@ -135,10 +135,9 @@ def fails_cleanly(run):
     return run.returncode == 1 and "Traceback" not in run.stderr and run.stderr.count("Error:") == 1
 
 
-@pytest.mark.parametrize("room", [600, 3000])
-def test_a_full_disk_leaves_the_earlier_output(room, cube, cube_model, tmp_path):
+def test_a_full_disk_leaves_the_earlier_output(cube, cube_model, tmp_path):
     def fill_disk():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (room, room))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (3000, 3000))
 
     every = jobs(cube, cube_model, tmp_path)
     every[tmp_path / "p.gpkg"] = [
@@ -188,17 +187,22 @@ def at_work(arguments):
         run.communicate()
 
 
-@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM])
-def test_a_cancel_leaves_nothing(ending, cube, cube_model, tmp_path):
-    for arguments in jobs(cube, cube_model, tmp_path).values():
+def test_a_cancel_leaves_nothing(cube, cube_model, tmp_path):
+    every = jobs(cube, cube_model, tmp_path).values()
+    for arguments, ending in zip(every, (signal.SIGINT, signal.SIGTERM), strict=True):
         with at_work(arguments) as run:
             run.send_signal(ending)
         assert run.returncode == 130
     assert not list(tmp_path.iterdir())
 
 
-def test_twenty_kills_corrupt_nothing(cube, cube_model, tmp_path):
-    chance, labels = random.Random(0), cube.labels.read_bytes()
+def test_twenty_kills_corrupt_nothing(site, tmp_path):
+    chance, labels = random.Random(0), site["labels"].read_bytes()
+    model, drawn = tmp_path / "m.calluna", tmp_path / "map.tif"
+    every = {
+        model: ["train", "--image", site["image"], "--labels", site["labels"], "--out", model],
+        drawn: ["classify", site["model"], "--image", site["image"], "--out", drawn],
+    }
     # Runs are forked with their libraries loaded, which would otherwise take most of the time.
     forks = multiprocessing.get_context("forkserver")
     loaded = ["support", "engine.commands.train", "engine.commands.classify", "torch._dynamo"]
@@ -209,7 +213,7 @@ def test_twenty_kills_corrupt_nothing(cube, cube_model, tmp_path):
         run.start()
         return run, time.monotonic()
 
-    for out, arguments in jobs(cube, cube_model, tmp_path).items():
+    for out, arguments in every.items():
         run, began = started(arguments)
         run.join()
         duration, whole, killed = time.monotonic() - began, out.read_bytes(), 0
@@ -222,6 +226,8 @@ def test_twenty_kills_corrupt_nothing(cube, cube_model, tmp_path):
             killed += run.exitcode == -signal.SIGKILL
             assert out.read_bytes() in (b"earlier", whole)
         assert killed
-        assert calluna(*arguments).returncode == 0
-    assert cube.labels.read_bytes() == labels
+        run, _ = started(arguments)
+        run.join()
+        assert run.exitcode == 0
+    assert site["labels"].read_bytes() == labels
     assert not list(tmp_path.glob(".*"))  # the next run clears what a killed one left

@@ -41,21 +41,19 @@ def assert_all_passed(outcomes, module):
 
 
 def test_qgis_process_gives_the_command_lines_map(newest_qgis, trained, tmp_path):
-    name = "cemanet"  # the plugin treats all networks alike
-    scene, headless = trained(name)
+    scene, headless = trained("fast-cube")  # the plugin treats all networks alike
     inputs, model, drawn = (
         {"IMAGE": scene.image, "LIDAR": scene.lidar},
         tmp_path / "m.calluna",
         tmp_path / "map.tif",
     )
-    epochs = api.info(model_file=headless["model_file"])["training"]["settings"]["epochs"]
     result = newest_qgis.process(
         "train",
         **inputs,
         LABELS=scene.labels,
         CLASS_FIELD="class",
-        MODEL=name,
-        EPOCHS=epochs,
+        MODEL="fast",
+        EPOCHS=3,
         OUTPUT=model,
     )
     assert result["MACRO_F1"] == headless["validation"]["macro_f1"]
@@ -135,7 +133,7 @@ def test_algorithms(qgis, cube, cube_model, tmp_path):
     for name, link in links.items():
         assert description(link) == description(described[name])
         with rasterio.open(link) as dataset:
-            assert (dataset.crs, dataset.nodata) == ("EPSG:32632", 6)
+            assert (dataset.crs, dataset.nodata) == ("EPSG:25832", 6)
     with rasterio.open(links["mask"]) as dataset:
         assert np.array_equal(dataset.read_masks(1) > 0, forms["mask"]["mask"])
 

@@ -23,6 +23,7 @@ TESTS = [
 
 
 def main():
+    sys.stderr.reconfigure(encoding="utf-8")
     built = Path(sys.executable).parents[1]  # by scripts/wine.sh
     place = plugin("installation").Installation(Path(__file__).parents[4] / "calluna")
     inherited = {
@@ -30,6 +31,7 @@ def main():
         "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]),
         "PYTHONHOME": "C:\\no\\such\\python",  # as QGIS's own would break the engine's
         "PROJ_DATA": "C:\\no\\such\\proj",
+        "HF_HUB_OFFLINE": "1",
     }
     if not place.is_current:
         installer = plugin("setup.installer").Installer

@@ -191,7 +191,7 @@ def test_chips_hold_the_images_own_pixels_and_train(heath, tmp_path):
 
 @pytest.mark.parametrize("kind", BUILDERS)
 @pytest.mark.slow
-def test_a_graph_set_lies_on_the_image_loads_trains_and_maps(kind, heath, tmp_path):
+def test_a_graph_set_lies_on_the_image_and_loads(kind, heath, tmp_path):
     folder = tmp_path / "set"
     result = api.graphs(image=heath.image, labels=heath.labels, graph=kind, size=40, out=folder)
     batch = next(iter(DataLoader(list(load_graphs(folder)), batch_size=999)))
@@ -202,6 +202,12 @@ def test_a_graph_set_lies_on_the_image_loads_trains_and_maps(kind, heath, tmp_pa
     assert shapely.contains(
         shapely.union_all(read_features(heath.labels)[0]).buffer(0.4), nodes
     ).all()
+
+
+@pytest.mark.slow
+def test_a_graph_set_trains_and_maps_with_its_own_kind_of_graph(heath, tmp_path):
+    folder, kind = tmp_path / "set", "grid"
+    api.graphs(image=heath.image, labels=heath.labels, graph=kind, size=40, out=folder)
     trained = api.train(
         chips=folder, backbone="resnet18.a1_in1k", epochs=10, out=tmp_path / "m.calluna"
     )

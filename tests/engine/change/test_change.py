@@ -158,10 +158,10 @@ class TestFlights:
 
     def test_another_pixel_extent_and_crs_are_no_change(self, scene, tmp_path):
         part = saved(tmp_path / "part.tif", reflown(photo(scene))[:, 200:], scene, (0, 200))
-        with rasterio.open(part) as file, WarpedVRT(file, crs="EPSG:25833") as warped:
+        with rasterio.open(part) as file, WarpedVRT(file, crs="EPSG:32633") as warped:
             coarse = warped.transform @ Affine.scale(1.5)
             shape = {"width": int(warped.width / 1.5), "height": int(warped.height / 1.5)}
-            with WarpedVRT(file, crs="EPSG:25833", transform=coarse, **shape, nodata=0) as other:
+            with WarpedVRT(file, crs="EPSG:32633", transform=coarse, **shape, nodata=0) as other:
                 rasterio.shutil.copy(other, tmp_path / "other.tif")
         options = {"before": scene.image, "after": tmp_path / "other.tif", "labels": scene.labels}
         result = api.change(**options, out=tmp_path / "out")

@@ -10,7 +10,7 @@ from engine.errors import CallunaError
 from engine.geo.clouds import las
 
 
-def write_cloud(path, ground_class=2, epsg=25832, unit=1.0):
+def write_cloud(path, ground_class=2, epsg=32632, unit=1.0):
     """A slope 300 m up, with a 10 m block that no pulse gets through, and one bird."""
     x, y = np.random.default_rng(0).uniform(0, 40, (2, 30_000))
     tree = (abs(x - 20) < 5) & (abs(y - 20) < 5)

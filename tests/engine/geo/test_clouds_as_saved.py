@@ -172,7 +172,7 @@ def test_a_cloud_that_states_nothing_follows_the_image_or_the_options(tmp_path):
 
 
 def test_options_overrule_the_file(tmp_path):
-    path = saved(hedge(keys({3072: 25832, 4099: 9003}), FEET, 1, NEW_YORK), tmp_path)
+    path = saved(hedge(keys({3072: 32632, 4099: 9003}), FEET, 1, NEW_YORK), tmp_path)
     assert_hedge_on_image(path, "EPSG:32118", NEW_YORK, cloud_crs="EPSG:2263+5703")
     assert_hedge_on_image(path, "EPSG:32118", NEW_YORK, cloud_crs="2263", height_unit="metre")
     with pytest.raises(CallunaError, match="'EPSG:5703' is not a horizontal CRS"):
@@ -219,7 +219,7 @@ def test_a_plot_in_its_own_coordinates_is_in_metres(tmp_path):
     [
         (keys({1024: 3}), [], "geocentric"),
         (wkt(wkt1(4978)), [], "geocentric"),
-        (keys({3072: 25832, 4099: 77}), [], "unit code 77.*--height-unit"),
+        (keys({3072: 32632, 4099: 77}), [], "unit code 77.*--height-unit"),
         ((), [(131, "<d", 0)], "no usable scale"),
         ((), [(104, "B", 40)], "no point format 40"),
         ((), [(107, "<I", POINTS + 9)], "9 points are missing"),

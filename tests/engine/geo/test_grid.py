@@ -27,7 +27,7 @@ def test_tiles_cover_a_box_exactly_once(top, left, height, width, side):
 @pytest.mark.parametrize(
     ("crs", "transform", "expected"),
     [
-        (25832, Affine(0.5, 0, 500_000, 0, -0.5, 6_330_000), (0.5, 0.5)),
+        (32632, Affine(0.5, 0, 500_000, 0, -0.5, 6_330_000), (0.5, 0.5)),
         (2263, Affine(10, 0, 1_000_000, 0, -10, 200_000), (3.048, 3.048)),
         (3857, Affine(2, 0, 1_000_000, 0, -2, 8_399_738), (1.0, 1.0)),
         (4326, Affine(1e-5, 0, 9, 0, -1e-5, 60), (0.558, 1.114)),
@@ -39,15 +39,15 @@ def test_pixel_size_is_in_metres_on_the_ground(crs, transform, expected):
     )
 
 
-@given(st.sampled_from([0.25, 0.5, 1.0, 2.0]), st.floats(0, 3), st.sampled_from([25832, 25833]))
+@given(st.sampled_from([0.25, 0.5, 1.0, 2.0]), st.floats(0, 3), st.sampled_from([32632, 32633]))
 def test_a_lidar_plane_lands_on_the_right_image_pixels(tmp_path_factory, size, shift, epsg):
     folder, crs = tmp_path_factory.mktemp("aligned"), CRS.from_epsg(epsg)
     image = write_raster(folder / "image.tif", np.ones((3, 20, 20), np.uint8))
-    x, y = reproject(np.array([shapely.Point(METRE_GRID @ (0, 0))]), "EPSG:25832", crs)[0].coords[0]
+    x, y = reproject(np.array([shapely.Point(METRE_GRID @ (0, 0))]), "EPSG:32632", crs)[0].coords[0]
     side = int(60 / size)
     grid = Grid(crs, Affine(size, 0, x - 20 + shift, 0, -size, y + 20 - shift), side, side)
     centres = grid.to_world(shapely.points(np.indices((side, side))[::-1].reshape(2, -1).T + 0.5))
-    east, north = shapely.get_coordinates(reproject(centres, crs, "EPSG:25832")).T
+    east, north = shapely.get_coordinates(reproject(centres, crs, "EPSG:32632")).T
     plane = (east - 500_000 + 2 * (6_330_000 - north)).reshape(side, side).astype(np.float32)
     lidar = write_raster(folder / "lidar.tif", plane, crs=crs, transform=grid.transform)
     with open_stack(image, [lidar]) as stack:

@@ -120,7 +120,7 @@ def test_a_name_or_the_user_wins_over_the_relief(tmp_path):
     [
         (1 / 0.3048, {"unit": "ft"}),
         (1 / 0.3048, {"unit": "US survey foot"}),
-        (1 / 0.3048, {"crs": "EPSG:25832+8228"}),
+        (1 / 0.3048, {"crs": "EPSG:32632+8228"}),
         (100, {"unit": "cm", "dtype": np.int16}),
     ],
 )

@@ -66,7 +66,7 @@ def test_a_sensor_model_is_refused(site, tmp_path):
 
 def test_a_crs_that_the_user_set_in_qgis_wins(tmp_path):
     image = placed(tmp_path / "a.tif", kinds.RGB)
-    (tmp_path / "a.gdal").write_text(f"vrt://{image}?a_srs=EPSG:25833")
+    (tmp_path / "a.gdal").write_text(f"vrt://{image}?a_srs=EPSG:32633")
     with open_stack(tmp_path / "a.gdal") as stack:
-        assert stack.grid.crs == "EPSG:25833"
+        assert stack.grid.crs == "EPSG:32633"
         assert stack.grid.transform.almost_equals(METRE_GRID, 0.01)

@@ -110,7 +110,7 @@ def test_a_vrt_of_many_files(heath, rgb_model, pixels, clean, tmp_path):
                 f'<DstRect xOff="{left}" yOff="0" xSize="120" ySize="400"/></SimpleSource>'
             )
     (tmp_path / "all.vrt").write_text(
-        '<VRTDataset rasterXSize="480" rasterYSize="400"><SRS>EPSG:25832</SRS>'
+        '<VRTDataset rasterXSize="480" rasterYSize="400"><SRS>EPSG:32632</SRS>'
         "<GeoTransform>500000,0.02,0,6330000,0,-0.02</GeoTransform>"
         + "".join(
             f'<VRTRasterBand dataType="Byte" band="{n}">{b}</VRTRasterBand>'

@@ -124,7 +124,7 @@ def test_a_cube_keeps_its_header_when_qgis_changes_its_crs(tmp_path):
     extra = "reflectance scale factor = 100\nacquisition time = 2026-06-30T10:00:00Z\n"
     data = tmp_path / "a.img"
     header = write_envi(data, SMALL_CUBE, extra=extra + "bbl = {0" + ", 1" * 47 + "}")
-    (link := tmp_path / "a.gdal").write_text(f"vrt://{data}?a_srs=EPSG:25832")
+    (link := tmp_path / "a.gdal").write_text(f"vrt://{data}?a_srs=EPSG:32632")
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
     with open_stack(link) as stack, open_stack(header) as plain:
         assert np.allclose(stack.read(stack.grid.box).pixels, SMALL_CUBE / 100)
@@ -196,7 +196,7 @@ def test_the_local_ground_does_not_depend_on_the_tile(cube, tmp_path):
 
 
 def test_lidar_from_another_site_is_refused(cube, tmp_path):
-    elsewhere = write_raster(tmp_path / "chm.tif", np.ones((9, 9), np.float32), crs="EPSG:25833")
+    elsewhere = write_raster(tmp_path / "chm.tif", np.ones((9, 9), np.float32), crs="EPSG:32633")
     with pytest.raises(CallunaError, match="does not overlap"):
         api.train(
             image=cube.image, lidar=[elsewhere], labels=cube.labels, out=tmp_path / "m.calluna"

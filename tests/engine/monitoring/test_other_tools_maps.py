@@ -136,7 +136,7 @@ def zipped(path):
 
 
 def link(path, name=None):
-    path.with_name("layer0.gdal").write_text(name or f"vrt://{path}?a_srs=EPSG:25832", "utf-8")
+    path.with_name("layer0.gdal").write_text(name or f"vrt://{path}?a_srs=EPSG:32632", "utf-8")
     return path.with_name("layer0.gdal")
 
 

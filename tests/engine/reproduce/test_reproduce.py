@@ -105,10 +105,14 @@ def test_a_table_stands_beside_the_published_figures_and_resumes(copies, tmp_pat
         "paper": "cemanet",
         "data": copies[0] / "Trento",
         "table": ["baselines"],
-        "seeds": 2,
+        "seeds": 1,
         "epochs": 4,
         "out": tmp_path,
     }
+    first = api.reproduce(**options)["rows"]
+    repeated = iter([trial for row in first for trial in row["paper"] + row["spatial"]])
+    monkeypatch.setattr(run, "run_trial", lambda *_: next(repeated))  # only for the second seed
+    options["seeds"] = 2
     result = api.reproduce(**options)
     assert [row["published"] for row in result["rows"]] == [97.64, 97.87, 99.41]
     assert all(

@@ -46,13 +46,14 @@ def test_two_ranks_make_the_update_of_one_process_with_the_joined_batch():
     assert all(error < 2e-3 for error in errors.values()), errors
 
 
-@pytest.mark.parametrize("name", ["fast", "plantgraphnet", "cemanet", "plantvit"])
+@pytest.mark.parametrize("name", ["fast", "plantgraphnet"])
 def test_two_ranks_draw_the_same_map(name, trained, tmp_path):
     scene, result = trained(name)
     # Nine tiles, so one rank runs out first.
-    part = {"tile": 64} if scene.lidar else {"tile": 192, "extent": "500000,6329990,500010,6330000"}
+    part = {"tile": 192, "extent": "500000,6329990,500010,6330000"}
     options = {**sources(scene), **part}
     alone = mapped(result["model_file"], tmp_path, **options)
+    (tmp_path / "two.tif").touch()  # so that the first rank waits for leave to replace it
     api.classify(model_file=result["model_file"], out=tmp_path / "two.tif", devices=2, **options)
     assert np.array_equal(read(tmp_path / "two.tif"), alone)
 

@@ -109,10 +109,10 @@ def check_layers_in_archives_or_with_an_assigned_crs_are_read_as_shown():
         == Path(GIVEN["map"]).read_bytes()
     )
     assigned = QgsRasterLayer(GIVEN["image"])
-    assigned.setCrs(core.QgsCoordinateReferenceSystem("EPSG:32632"))
+    assigned.setCrs(core.QgsCoordinateReferenceSystem("EPSG:25832"))
     assert (
         QgsRasterLayer(run("classify", {**CLASSIFY, "IMAGE": assigned})["OUTPUT"]).crs().authid()
-        == "EPSG:32632"
+        == "EPSG:25832"
     )
 
 
@@ -190,7 +190,7 @@ def check_a_raster_is_linked_with_the_crs_and_nodata_that_the_user_set():
         layer, handover = QgsRasterLayer(path), Handover()
         assert layer.extent() == core.QgsRectangle(500_000, 6_329_992, 500_008, 6_330_000)
         assert handover.raster(layer) == Path(path)
-        layer.setCrs(core.QgsCoordinateReferenceSystem("EPSG:32632"))
+        layer.setCrs(core.QgsCoordinateReferenceSystem("EPSG:25832"))
         layer.dataProvider().setUserNoDataValue(1, [core.QgsRasterRange(13, 13)])
         assert layer.dataProvider().block(1, layer.extent(), 2, 2).isNoData(0, 0)
         shutil.copy(handover.raster(layer), WORK / f"{name}.gdal")

@@ -184,7 +184,7 @@ def check_the_map_follows_a_pan_and_outlives_its_engine():
 def check_outline_does_not_come_back_when_another_layer_is_picked():
     click(FORM.outline)
     click(FORM.draw)
-    other = add(QgsVectorLayer("Point?crs=EPSG:25832", "plots", "memory"))
+    other = add(QgsVectorLayer("Point?crs=EPSG:32632", "plots", "memory"))
     utils.iface.setActiveLayer(other)
     count = FORM.layer.featureCount()
     click_map(TRUTH[0][0])

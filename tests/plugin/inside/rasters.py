@@ -12,7 +12,7 @@ from qgis.core import QgsRasterLayer
 from tools import GIVEN, WORK, add, refused, run, screenshot, wait_until
 
 SERVER, PROJECT = GIVEN["server"], core.QgsProject.instance()
-SITE = "500000,500150,6329900,6330000 [EPSG:25832]"
+SITE = "500000,500150,6329900,6330000 [EPSG:32632]"
 ORIGINAL = gdal.Open(GIVEN["image"]).ReadRaster()
 
 
@@ -29,7 +29,7 @@ def handed_over(layer):
 
 
 def wms(folder="wms"):
-    options = "crs=EPSG:25832&format=image/png&layers=ortho&styles="
+    options = "crs=EPSG:32632&format=image/png&layers=ortho&styles="
     return QgsRasterLayer(f"{options}&url={SERVER}/{folder}", "Ortho", "wms")
 
 
@@ -71,7 +71,7 @@ def check_a_copy_serves_until_its_source_changes():
 def check_an_image_that_qgis_warps_is_warped():
     corners = [(0, 0, 0), (60, 0, 0), (0, 60, 0), (60, 60, 8)]
     points = [gdal.GCP(500_000 + x + off, 6_330_000 - y, 0, x, y) for x, y, off in corners]
-    layer = QgsRasterLayer(saved_as("scan.tif", GCPs=points, outputSRS="EPSG:25832"))
+    layer = QgsRasterLayer(saved_as("scan.tif", GCPs=points, outputSRS="EPSG:32632"))
     copy = QgsRasterLayer(str(handed_over(layer)))
     assert (copy.extent(), copy.crs()) == (layer.extent(), layer.crs())
 
@@ -98,20 +98,27 @@ def check_parts_of_web_layers_are_saved():
 
 def check_a_part_of_a_file_keeps_its_pixels():
     part = fetch(GIVEN["image"], "part.tif", PIXEL_SIZE=None, EXTENT="500003.4,500020,6329990,7e6")
-    assert gdal.Open(part).ReadRaster() == gdal.Open(GIVEN["image"]).ReadRaster(3, 0, 17, 10)
+    assert (gdal.Open(part).RasterXSize, gdal.Open(part).RasterYSize) == (17, 10)
+    assert gdal.Open(part).ReadRaster(band_list=[1, 2, 3]) == gdal.Open(GIVEN["image"]).ReadRaster(
+        3, 0, 17, 10
+    )
 
 
 def check_no_image_comes_of_a_failure():
-    with refused("did not give a part"):
+    with refused("status 500"):
         fetch(wms("broken"), "failed.tif")
-    with refused("did not give a part"):
+    with refused("answered with an error"):
+        fetch(wms("refusing"), "failed.tif")
+    with refused("shows nothing there"):
+        fetch(xyz("elsewhere"), "failed.tif")
+    with refused("status 500"):
         fetch(xyz("broken"), "failed.tif")
     with refused("no pixel size of its own"):
         fetch(wms(), "failed.tif", PIXEL_SIZE=None)
     with refused("the limit is"):
         fetch(wms(), "failed.tif", PIXEL_SIZE=0.001)
     with refused("lies outside"):
-        fetch(wms(), "failed.tif", EXTENT="0,10,0,10 [EPSG:25832]")
+        fetch(wms(), "failed.tif", EXTENT="0,10,0,10 [EPSG:32632]")
     with refused("Choose another name"):
         fetch(wms(), "wms.tif")
     with refused("calluna:fetchimage"):
