@@ -80,13 +80,9 @@ def _describe(patch: Patch, step: int, blur: float) -> tuple[np.ndarray, np.ndar
 def _whitened(features: np.ndarray, valid: np.ndarray, blur: float) -> np.ndarray:
     """In units of how much they vary in a stand: between places a few blurs apart, edges aside."""
     lag = max(2, round(_LAG_BLURS * blur))
-    steps = np.concatenate(
-        [
-            (features[lag:] - features[:-lag])[valid[lag:] & valid[:-lag]],
-            (features[:, lag:] - features[:, :-lag])[valid[:, lag:] & valid[:, :-lag]],
-            np.zeros((1, features.shape[-1])),
-        ]
-    )
+    down = (features[lag:] - features[:-lag])[valid[lag:] & valid[:-lag]]
+    across = (features[:, lag:] - features[:, :-lag])[valid[:, lag:] & valid[:, :-lag]]
+    steps = np.concatenate([down, across, np.zeros((1, features.shape[-1]))])
     whiten = _whitener(steps)
     lengths = np.square(steps @ whiten).sum(axis=1)
     return features @ _whitener(steps[lengths <= np.percentile(lengths, _EDGE_PERCENTILE)])

@@ -63,9 +63,9 @@ class LayerSubset(Subset):
         if areas.sum() <= count:
             centres = sampling.lattice(self.labels, 1)
         else:
-            quotas = np.maximum(
-                count * areas / areas.sum(), np.minimum(areas, _FEWEST_PIXELS_PER_CLASS)
-            )
+            by_area = count * areas / areas.sum()
+            fewest = np.minimum(areas, _FEWEST_PIXELS_PER_CLASS)
+            quotas = np.maximum(by_area, fewest)
             centres = sampling.scatter(self.labels, quotas, rng)
         values, classes = [np.empty((0, self.stack.channels), np.float32)], [np.empty(0, int)]
         for near in self._neighbourhoods(centres, count):
@@ -265,11 +265,8 @@ class LayerSource(Source):
     def _split_randomly(self, cell: int, train_share: float, rng: np.random.Generator) -> Split:
         cells = splits.as_cells(self.labels, cell)
         training, validation, test = splits.split_items(cells.classes, train_share, rng)
-        parts = {
-            "Training": cells[training],
-            "Validation": cells[validation[cells.independent[validation]]],
-            "Test": cells[test[cells.independent[test]]],
-        }
+        validation, test = (held[cells.independent[held]] for held in (validation, test))
+        parts = {"Training": cells[training], "Validation": cells[validation], "Test": cells[test]}
         return Split(
             training=self.subset(parts["Training"]),
             validation=self.subset(parts["Validation"]),

@@ -71,7 +71,9 @@ def _photo(classes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     image = np.zeros((side, side, 3), np.float32)
     for k, look in enumerate(LOOKS.values()):
         mix = (0.5 + 0.25 * _noise(side, look.grain, rng))[classes == k, None]
-        image[classes == k] = np.array(look.dark) + mix * np.subtract(look.light, look.dark)
+        dark, light = np.array(look.dark), np.array(look.light)
+        colours = dark + mix * (light - dark)
+        image[classes == k] = colours
     image *= 1 + 0.05 * cv2.resize(_noise(16, (1.5, 1.5), rng), (side, side))[..., None]
     pixels = (image + rng.normal(0, 3, image.shape)).clip(1, 255).astype(np.uint8)
     return pixels.transpose(2, 0, 1)

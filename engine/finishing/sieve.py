@@ -137,7 +137,9 @@ def _read_graph(read: Read, grid: Grid, boxes: list[Box], path: Path) -> tuple[_
             differs = (lines[:-1] != lines[1:]) & (lines[:-1] >= 0) & (lines[1:] >= 0)
             keys = lines[:-1][differs].astype(np.int64) * total + lines[1:][differs]
             distinct, counts = np.unique(keys, return_counts=True)
-            pairs.append(np.array(np.divmod(distinct, max(total, 1)), np.int32))
+            both_patches = np.divmod(distinct, max(total, 1))
+            pair = np.array(both_patches, np.int32)
+            pairs.append(pair)
             sides.append(counts.astype(np.int32))
     borders = _summed(np.hstack(pairs), np.concatenate(sides), total)
     classes, areas, kept = map(np.concatenate, zip(*patches, strict=True))

@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 
 _PATIENCE_SECONDS = 5  # enough for a virus scanner, a sync client or a map being drawn
@@ -27,5 +28,6 @@ def replace(source: Path, target: Path) -> None:
 
 def require_free(files: Iterable[Path]) -> None:
     """Raises an OSError for a file that cannot be replaced. Nothing is changed."""
-    existing = [file for file in files if file.exists()]
-    patiently(lambda: [os.rename(file, file) for file in existing])
+    for file in files:
+        if file.exists():
+            patiently(partial(os.rename, file, file))

@@ -241,7 +241,8 @@ def _strata(
 
 def _count_deleted(path: Path, design: dict[str, np.ndarray], rows: np.ndarray) -> int:
     """Several samples of one map may be joined. Each has its own seed or size."""
-    rows = rows[np.isfinite(design["stratum_points"][rows])]
+    has_size = np.isfinite(design["stratum_points"])
+    rows = rows[has_size[rows]]
     columns = (design["stratum"], design["stratum_points"], np.nan_to_num(design["seed"]))
     present = Counter(zip(*(column[rows] for column in columns), strict=True))
     for (stratum, drawn, _), count in present.items():

@@ -123,8 +123,10 @@ def work_section(
     has_stops = listed.find("stop") is not None
     columns["stop"] = np.where(np.isnan(columns["stop"]), columns["patch"], columns["stop"])
     first = np.argsort(columns["patch"], kind="stable")[:_MOST_LISTED]
-    first = first[np.isfinite(sum(columns[name][first] for name in numbers))]
-    first = first[np.argsort(columns["stop"][first], kind="stable")]
+    has_numbers = np.isfinite(sum(columns[name] for name in numbers))
+    first = first[has_numbers[first]]
+    by_stop = np.argsort(columns["stop"][first], kind="stable")
+    first = first[by_stop]
     names = list(dict.fromkeys(name for name in columns["class"] if name))
     stops, leaders = np.unique(columns["stop"][first], return_index=True)
     degrees = np.column_stack([columns["longitude"], columns["latitude"]])[first[leaders]]

@@ -42,7 +42,9 @@ class Backdrop:
             grey += _MIDDLE_GREY - np.nanmedian(grey)  # a dark image would dim the colours
             shaded = _CLASS_OPACITY * colours + (1 - _CLASS_OPACITY) * grey
             colours = np.where(np.isnan(shaded), colours, shaded)
-            colours[classes == UNKNOWN] = np.nan_to_num(self.photo[classes == UNKNOWN], nan=1)
+            unmapped = classes == UNKNOWN
+            photo = np.nan_to_num(self.photo[unmapped], nan=1)
+            colours[unmapped] = photo
         return self._sheet(colours)[0]
 
     def image(self) -> Figure | None:

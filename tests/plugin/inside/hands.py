@@ -110,7 +110,7 @@ def answer_dialog(answer, *later):
         box = dialog.findChild(QDialogButtonBox)
         accepts = QDialogButtonBox.ButtonRole.AcceptRole
         next(button for button in box.buttons() if box.buttonRole(button) == accepts).click()
-        if dialog.isVisible():  # it was not ready
+        if dialog.isVisible() and not callable(answer):  # it was not ready
             QTimer.singleShot(500, fill)
         elif later:
             answer_dialog(*later)

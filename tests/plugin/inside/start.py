@@ -9,7 +9,7 @@ import traceback
 from pathlib import Path
 
 from qgis.PyQt.QtCore import QTimer
-from qgis.PyQt.QtWidgets import QApplication
+from qgis.PyQt.QtWidgets import QApplication, QMessageBox
 
 given = json.loads(os.environ["CALLUNA_TEST"])
 sys.path.insert(0, given["folder"])
@@ -18,7 +18,16 @@ faulthandler.enable(file=2)
 faulthandler.dump_traceback_later(500, exit=True, file=2)  # a dialog that nobody answers
 
 
+def refuse_message_boxes():
+    """No check expects one, and it would wait for ever."""
+    if isinstance(box := QApplication.activeModalWidget(), QMessageBox):
+        box.reject()
+        raise AssertionError(f"A message box said: {box.text()}")
+
+
 def run_checks():
+    watch = QTimer(interval=5000, timeout=refuse_message_boxes)
+    watch.start()
     outcomes, raised = {}, []
     # An exception in a Qt slot would otherwise open a dialog and pass unnoticed.
     sys.excepthook = lambda *error: raised.append("".join(traceback.format_exception(*error)))
