@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from ..engine.errors import CallunaError
+from .windows_job import Job
 
 _GRACE_SECONDS = 1.0
 _NICENESS = 5
@@ -57,7 +58,9 @@ class Child:
             )
         except OSError as error:
             raise CallunaError(f"Cannot start {command[0]}: {error.strerror}.") from error
-        if background and sys.platform != "win32":
+        if sys.platform == "win32":
+            self._job = Job(self.process.pid)
+        elif background:
             with contextlib.suppress(OSError):
                 os.setpriority(os.PRIO_PGRP, self.process.pid, _NICENESS)
         self._lines: queue.Queue[str | None] = queue.Queue()
@@ -101,12 +104,8 @@ class Child:
         if self.code is not None:
             return
         if sys.platform == "win32":
-            taskkill = Path(os.environ["SYSTEMROOT"], "System32", "taskkill.exe")
-            subprocess.run(  # nosec B603
-                [str(taskkill), "/F", "/T", "/PID", str(self.process.pid)],
-                capture_output=True,
-                creationflags=subprocess.CREATE_NO_WINDOW,
-            )
+            self._job.end()
+            self.process.kill()  # in case the system refused the job
         else:
             self.pause(False)
             # Asked first, so that it removes its drafts and stops its ranks.

@@ -19,6 +19,7 @@ export WINEDLLOVERRIDES="mscoree=;mshtml=;winedbg.exe=d;$runtime=n,b" KMP_AFFINI
 export WINEPREFIX="$folder/prefix" WINEDEBUG=-all LC_ALL=C.UTF-8
 export PYTHONDONTWRITEBYTECODE= OMP_NUM_THREADS=1
 export HF_HUB_ETAG_TIMEOUT=300  # Windows refuses a timeout of years
+export HF_HUB_DISABLE_SYMLINKS=1  # Wine only pretends to make them
 
 # Root's machine has gone down under an unconfined uv.exe, so root hands Wine to nobody, among
 # processes of its own that all end with the command.

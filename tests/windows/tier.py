@@ -38,6 +38,7 @@ def main():
         installer(place, Feedback(), inherited, built / "wheels").install("auto")
     assert place.is_current
     options = ["-q", "--tb=short", "--disable-warnings", "--durations=15"]
+    options += ["-o", "faulthandler_timeout=600", "-o", "faulthandler_exit_on_timeout=true"]
     command = [place.python, "-m", "pytest", *options, *(sys.argv[1:] or TESTS)]
     variables = {"PYTHONPATH": str(built / "tools"), "PYTHONIOENCODING": "utf-8"}
     return subprocess.run(command, env=os.environ | variables).returncode

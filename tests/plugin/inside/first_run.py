@@ -2,18 +2,20 @@
 
 import os
 import re
+import sys
 import zipfile
 
 import processing
 from calluna.plugin import environment, installation
 from dialogs import palette, run_dialog
 from hands import answer_dialog
+from processing.core.ProcessingConfig import ProcessingConfig
 from qgis import core, utils
 from qgis.PyQt.QtWidgets import QPushButton
 from tools import GIVEN, WORK, refused
 
 os.environ.update(
-    PYTHONHOME="/no/such/python", PROJ_DATA="/no/such/proj", GDAL_DRIVER_PATH="/no/such/drivers"
+    PYTHONHOME=sys.prefix, PROJ_DATA="/no/such/proj", GDAL_DRIVER_PATH="/no/such/drivers"
 )
 PLACE = environment.own_installation()
 
@@ -68,6 +70,7 @@ def check_an_existing_python_is_tested_and_remembered():
     with refused("cannot run the engine"):
         processing.run("calluna:setup", {"PYTHON": "/bin/false"})
     processing.run("calluna:setup", {"PYTHON": GIVEN["python"]})
+    ProcessingConfig.setSettingValue("OUTPUTS_FOLDER", str(WORK))  # the dialog wants it to exist
     answer_dialog(lambda options: None)
     utils.iface.showOptionsDialog(currentPage="processingOptions")
     assert str(environment.engine_python()) == GIVEN["python"]
