@@ -57,8 +57,7 @@ def distributed_context(wanted_device: str) -> Iterator[DistributedContext]:
         if device.type == "cuda":
             torch.cuda.set_device(device)
         # Plain objects go by gloo even beside GPUs, which spares GPU memory.
-        has_nccl = device.type == "cuda" and distributed.is_nccl_available()  # not on Windows
-        backend = "cpu:gloo,cuda:nccl" if has_nccl else "gloo"
+        backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
         distributed.init_process_group(backend, timeout=_PATIENCE)
         context = DistributedContext(device, distributed.get_rank(), distributed.get_world_size())
         if not context.is_main:

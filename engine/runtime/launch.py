@@ -66,6 +66,11 @@ def launch(task: Task, devices: int, wanted_device: str) -> Result:
 
 
 def _require_devices(devices: int, device: torch.device) -> None:
+    if sys.platform == "win32":
+        raise CallunaError(
+            "Several devices cannot be used on Windows, where torch's build lacks libuv and NCCL. "
+            "Leave --devices at 1, or use Linux."
+        )
     available = {"cuda": torch.cuda.device_count(), "mps": 1}.get(device.type, devices)
     if devices > available:
         raise CallunaError(

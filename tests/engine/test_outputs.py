@@ -2,8 +2,10 @@
 
 import os
 import shutil
+import sqlite3
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -238,3 +240,19 @@ def test_the_demo_keeps_labels_that_someone_edited(tmp_path):
     with pytest.raises(CallunaError, match="has been edited"):
         write_spectral_scene(tmp_path)
     assert "mine" in read_features(labels)[1]["class"]
+
+
+def test_a_write_ahead_log_is_read_and_never_outlives_its_file(site, tmp_path):
+    """QGIS keeps a GeoPackage's latest edits in one, for as long as the layer is open."""
+    labels = Path(shutil.copy(site["labels"], tmp_path))
+    with closing(sqlite3.connect(labels, autocommit=True)) as qgis:
+        qgis.execute("PRAGMA journal_mode=WAL")
+        (table,) = qgis.execute("SELECT table_name FROM gpkg_contents").fetchone()
+        qgis.execute(f'DELETE FROM "{table}" WHERE class = ?', kinds.NAMES[:1])
+        assert Path(f"{labels}-wal").stat().st_size
+        painted = COMMANDS["import-labels"].run(site | {"labels": labels}, tmp_path / "read")
+    assert set(painted) == set(kinds.NAMES[1:])
+    COMMANDS["patches"].run(site, tmp_path)
+    (stale := tmp_path / "p.gpkg-wal").touch()
+    COMMANDS["patches"].run(site, tmp_path)
+    assert not stale.exists()

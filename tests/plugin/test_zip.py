@@ -88,3 +88,13 @@ def test_it_is_written_for_qt6(newest_qgis, unpacked):
         )
         == 5
     )
+
+
+def test_the_commands_for_users_without_make_are_current(unpacked):
+    page = (ROOT / "docs" / "install.md").read_text("utf-8")
+    archived = re.search("git archive .* HEAD ([^`]*)", page)[1].split()
+    assert {path.name for path in unpacked.iterdir()} - set(archived) == {
+        "README.md",
+        "CHANGELOG.md",
+    }
+    assert re.search(r"uv==[\d.]+", page)[0] in (ROOT / "requirements-dev.txt").read_text().split()

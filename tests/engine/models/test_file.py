@@ -21,7 +21,9 @@ from engine.geo.vectors.features import read_legend
 from engine.models.calibration import TemperatureScaler
 from engine.models.card import Card
 from engine.models.dissimilarity import DissimilarityIndex
+from engine.models.fast.scales import WEIGHTS
 from engine.models.file import Model, load_model, save_model
+from engine.models.layers.weights import REVISIONS, weights_file
 from engine.models.registry import NETWORKS
 
 CPU = torch.device("cpu")
@@ -158,3 +160,10 @@ def test_a_label_layer_and_a_map_of_format_1_open_whole():
     assert (result["overall_accuracy"], result["seen_in_training"]) == pytest.approx(
         (1, 1), abs=0.03
     )
+
+
+def test_the_default_weights_come_from_their_pinned_commits():
+    for name in (WEIGHTS, "resnet50.a1_in1k"):
+        file = weights_file(name, f"timm/{name}", None)
+        assert file.parent.name == REVISIONS[f"timm/{name}"]
+        assert f"`{file.parent.name[:7]}`" in (ROOT / "docs" / "install.md").read_text("utf-8")
