@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from networks import FORMAT_1_NETWORKS, reads_photos, untrained
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
-from support import mapped, sources
+from support import ROOT, mapped, sources
 
 from engine import api
 from engine.errors import CallunaError
