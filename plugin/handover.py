@@ -31,6 +31,7 @@ from qgis.core import (
 from qgis.PyQt.QtCore import QMetaType
 
 from ..engine.geo.heath import Entry
+from ..engine.tasks.names import COPY_ENDING
 from .process import Cancelled
 from .rasters.conversion import Conversion, conversion_for
 from .rasters.names import gdal_name
@@ -72,7 +73,8 @@ class Handover:
         return path
 
     def raster(self, layer: QgsRasterLayer) -> Path:
-        name, conversion = gdal_name(layer), conversion_for(layer)
+        conversion = conversion_for(layer)
+        name = gdal_name(layer, str(conversion.path if conversion else layer.source()))
         if conversion:
             self._conversions.append(conversion)
             if name == str(conversion.path):
@@ -92,6 +94,11 @@ class Handover:
         path = self._new_path(source.sourceName(), ".gpkg")
         self._sources[path] = source, legend
         return path
+
+    def originals(self, read: list[str]) -> list[str]:
+        """The files that the engine has read, with each temporary copy's sources in its place."""
+        sources = [file for conversion in self._conversions for file in conversion.files]
+        return [file for file in read if COPY_ENDING not in file] + sources
 
     @property
     def has_to_convert(self) -> bool:

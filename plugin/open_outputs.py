@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import threading
+import queue
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -41,21 +41,26 @@ class OpenOutputs(QObject):
         action()
 
     @contextmanager
-    def closing(self, project: QgsProject | None) -> Iterator[Callable[[list[Path]], None]]:
-        """Gives the function that closes the layers of some files."""
+    def closing(self, project: QgsProject | None) -> Iterator[Callable[[list[Path]], str]]:
+        """Gives the function that closes the layers of some files, or says why not."""
         closed: list[_Closed] = []
 
-        def let_go(files: list[Path]) -> None:
-            done = threading.Event()
+        def let_go(files: list[Path]) -> str:
+            answer: queue.Queue[str] = queue.Queue()
 
             def close() -> None:
-                # One that is being edited would lose its changes.
                 layers = layers_showing(project, files)
-                closed.extend(_close(layer) for layer in layers if not layer.isEditable())
-                done.set()
+                if edited := [file_of(layer) for layer in layers if layer.isModified()]:
+                    answer.put(f"{edited[0]} has unsaved edits in QGIS, so it is left alone.")
+                else:
+                    closed.extend(map(_close, layers))
+                    answer.put("")
 
             self._asked.emit(close)
-            done.wait(_MOST_SECONDS)
+            try:
+                return answer.get(timeout=_MOST_SECONDS)
+            except queue.Empty:
+                return ""
 
         def open_again() -> None:
             for earlier in closed:
@@ -81,11 +86,14 @@ class _Closed(NamedTuple):
 def _close(layer: QgsMapLayer) -> _Closed:
     closed = _Closed(layer.id(), layer.source(), QgsMapLayerStyle())
     closed.style.readFromLayer(layer)
+    if layer.isEditable():
+        layer.rollBack()  # it has no changes
     layer.setDataSource("", layer.name(), layer.providerType())
     return closed
 
 
 def show_anew(layers: Iterable[QgsMapLayer], result: dict[str, Any]) -> None:
     for layer in layers:
+        layer.reload()  # labels are added in place
         restyle(layer, result)
         layer.triggerRepaint()

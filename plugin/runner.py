@@ -39,7 +39,7 @@ def with_layer_names(text: str, names: Mapping[Path, str]) -> str:
 class Runner:
     """`names` gives the layer that each temporary file stands for, to use in messages.
 
-    `let_go` closes the files that the engine is about to replace.
+    `let_go` closes the files that the engine is about to replace, or says why they must stay.
     """
 
     def __init__(
@@ -47,7 +47,7 @@ class Runner:
         feedback: QgsProcessingFeedback,
         inherited: Mapping[str, str],
         names: Mapping[Path, str],
-        let_go: Callable[[list[Path]], None] = lambda _: None,
+        let_go: Callable[[list[Path]], str] = lambda _: "",
     ) -> None:
         self.feedback, self.inherited, self.names, self.let_go = feedback, inherited, names, let_go
         self.engine: Child | None = None
@@ -110,8 +110,7 @@ class Runner:
         elif kind == "scratch":
             self.scratch.append(event["path"])
         elif kind == "replacing":
-            self.let_go(list(map(Path, event["paths"])))
-            engine.send("")
+            engine.send(self.let_go(list(map(Path, event["paths"]))))
         else:
             self.ending = event
 

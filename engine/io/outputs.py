@@ -66,8 +66,9 @@ class Staging:
         return draft
 
     def publish(self) -> None:
-        if earlier := [out for out in self._written() if out.is_file()]:
-            progress.listener().replacing(earlier)
+        earlier = [out for out in self._written() if out.is_file()]
+        if earlier and (objection := progress.listener().replacing(earlier)):
+            raise self._keep_beside(objection)
         with ExitStack() as held:
             for out, guard in self._guards.items():
                 held.enter_context(exclusive(out))
@@ -75,7 +76,10 @@ class Staging:
             try:
                 self._replace_all()
             except OSError as error:
-                raise self._keep_beside(error) from error
+                raise self._keep_beside(
+                    f"Cannot replace {error.filename2 or error.filename} ({error.strerror}). It "
+                    "may be open in another program."
+                ) from error
 
     def _written(self) -> dict[Path, Path]:
         """The drafts that are not yet in place, by output."""
@@ -91,7 +95,7 @@ class Staging:
                 out.rmdir()
             replace_with_side_files(out, draft)
 
-    def _keep_beside(self, error: OSError) -> CallunaError:
+    def _keep_beside(self, cause: str) -> CallunaError:
         """The run still fails, or a script would go on with the earlier file."""
         written = self._written()
         number = next(n for n in count(1) if not any(_spare(out, n).exists() for out in written))
@@ -101,10 +105,7 @@ class Staging:
                 if file.exists():
                     _move_or_copy(file, spare)
         kept = " and ".join(str(_spare(out, number)) for out in written) or self.main_output
-        return CallunaError(
-            f"Cannot replace {error.filename2 or error.filename}: {error.strerror}. "
-            f"It may be open in another program. The work is done, and is saved as {kept}"
-        )
+        return CallunaError(f"{cause} The work is done, and is saved as {kept}")
 
     @property
     def main_output(self) -> Path | str:

@@ -1,6 +1,7 @@
 """The files beside an output that other programs read as part of it."""
 
 import re
+from functools import partial
 from itertools import count
 from pathlib import Path
 
@@ -20,6 +21,8 @@ def with_side_files(out: Path) -> list[Path]:
 def replace_with_side_files(out: Path, draft: Path) -> None:
     """Move the draft and its own side files into place, and retire the earlier output's."""
     same_legend = out.exists() and _legend(out) == _legend(draft)
+    for ending in _OF_GDAL:  # first, so that the new raster never has the earlier legend
+        locked.patiently(partial(Path(f"{out}{ending}").unlink, missing_ok=True))
     for old, new in zip(with_side_files(out), with_side_files(draft), strict=True):
         if new.exists():
             locked.replace(new, old)

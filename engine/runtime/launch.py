@@ -46,7 +46,8 @@ def launch(task: Task, devices: int, wanted_device: str) -> Result:
                     ending.setdefault(event["event"], event)
                     _pass_on(event)
                     if event["event"] == "replacing" and ranks.stdin:
-                        ranks.stdin.write(b"\n")
+                        objection = progress.listener().replacing(list(map(Path, event["paths"])))
+                        ranks.stdin.write(f"{objection}\n".encode())
                         ranks.stdin.flush()
         except BaseException:
             ranks.terminate()
@@ -87,5 +88,3 @@ def _pass_on(event: Result) -> None:
         listener.message(event["text"], warning=event["event"] == "warning")
     elif event["event"] == "scratch":
         listener.scratch(Path(event["path"]))
-    elif event["event"] == "replacing":
-        listener.replacing(list(map(Path, event["paths"])))

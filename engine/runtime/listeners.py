@@ -67,9 +67,9 @@ class JsonLines(Listener):
     def scratch(self, folder: Path) -> None:
         self.send("scratch", path=str(folder))
 
-    def replacing(self, files: list[Path]) -> None:
+    def replacing(self, files: list[Path]) -> str:
         self.send("replacing", paths=list(map(str, files)))
-        sys.stdin.readline()  # QGIS answers once it has closed them
+        return sys.stdin.readline().strip()  # QGIS answers once it has closed them
 
     def fail(self, text: str) -> None:
         self.send("error", text=text)

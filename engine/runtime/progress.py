@@ -17,8 +17,9 @@ class Listener:
     def scratch(self, folder: Path) -> None:
         """A temporary folder exists, which whoever kills this process should remove."""
 
-    def replacing(self, files: list[Path]) -> None:
-        """These are replaced once this returns, so whoever shows them should let go."""
+    def replacing(self, files: list[Path]) -> str:
+        """Whoever shows these files should let go of them, or give a reason to keep them."""
+        return ""
 
 
 class Recorder(Listener):
@@ -39,8 +40,8 @@ class Recorder(Listener):
     def scratch(self, folder: Path) -> None:
         self.onward.scratch(folder)
 
-    def replacing(self, files: list[Path]) -> None:
-        self.onward.replacing(files)
+    def replacing(self, files: list[Path]) -> str:
+        return self.onward.replacing(files)
 
 
 class _Muted(Recorder):

@@ -99,7 +99,7 @@ class Trainer(QObject):
             training = Training(
                 model=Path(result["model_file"]),
                 inputs=inputs,
-                stamps=stamps(result["imagery_files"]),
+                stamps=stamps(handover.originals(result["imagery_files"])),
                 accuracy=_accuracy(result),
                 scores=_scores(result),
                 warnings=result["warnings"],
@@ -141,7 +141,9 @@ class Trainer(QObject):
             for entry in self.class_list.entries
             if class_key(entry.name) in snapshot.totals
         )
-        rasters = [gdal_name(layer) for layer in (image, lidar) if layer is not None]
+        rasters = [
+            gdal_name(layer, layer.source()) for layer in (image, lidar) if layer is not None
+        ]
         inputs = (rasters, snapshot.digest, colours)
         return hashlib.sha256(repr(inputs).encode()).hexdigest()
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import secrets
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,7 +21,9 @@ from qgis.core import (
 from ...engine.errors import CallunaError
 from ...engine.tasks.declare import Kind, Task, option
 from ..algorithm import CallunaAlgorithm, Values
-from .conversion import FETCH_TITLE
+from .conversion import FETCH_TITLE, is_service
+from .gdal_source import GdalSource
+from .names import changed_nodata
 from .parts import Part, PartWriter
 
 _MOST_PIXELS = 1_000_000_000
@@ -63,37 +66,62 @@ class FetchImageAlgorithm(CallunaAlgorithm):
         extent = self.parameterAsExtent(values, "EXTENT", context, layer.crs())
         metres = self.parameterAsDouble(values, "PIXEL_SIZE", context)
         self.part = _part(layer, extent.intersect(layer.extent()), metres, context)
-        self.provider, self.crs_wkt = layer.dataProvider().clone(), layer.crs().toWkt()
+        self.crs_wkt, self.nodata = layer.crs().toWkt(), changed_nodata(layer)
+        self.source = None if is_service(layer) else GdalSource.of(layer)
+        self.provider = layer.dataProvider().clone()
         return True
 
     def processAlgorithm(
         self, values: Values, context: QgsProcessingContext, feedback: QgsProcessingFeedback
     ) -> Values:
         out, part = Path(self.parameterAsOutputLayer(values, "OUTPUT", context)), self.part
-        draft = out.with_name(f".{out.name}.{secrets.token_hex(4)}.partial")
-        writer = PartWriter(self.provider, part, feedback)
+        drafts = out.with_name(f".{out.name}.{secrets.token_hex(4)}.partial")
         feedback.setProgressText(f"Fetching {part.width:,} by {part.height:,} pixels")
         try:
             _require_new(out)
-            out.parent.mkdir(parents=True, exist_ok=True)
-            writer.write(draft, self.crs_wkt)
-            blank = writer.blank_pixels / (part.width * part.height)
+            drafts.mkdir(parents=True)
+            blank = self._write(drafts / out.name, feedback)
             if blank == 1:
                 raise CallunaError(
                     "The layer shows nothing there at this pixel size. Check that QGIS draws it "
                     "when you zoom in as far."
                 )
             _require_new(out)
-            draft.rename(out)
+            for draft in drafts.iterdir():  # with its side files
+                draft.replace(out.with_name(draft.name))
         except (CallunaError, OSError) as error:
             raise QgsProcessingException(str(error)) from error
         finally:
-            draft.unlink(missing_ok=True)
+            shutil.rmtree(drafts, ignore_errors=True)
         if blank:
             feedback.pushWarning(f"{blank:.1%} of the image is blank, and will not be mapped.")
         summary = f"Saved {part.width:,} by {part.height:,} pixels as {out}"
         feedback.pushInfo(summary)
         return {"OUTPUT": str(out), "SUMMARY": summary}
+
+    def _write(self, path: Path, feedback: QgsProcessingFeedback) -> float:
+        """Gives the share that a service left blank."""
+        part, provider = self.part, self.provider
+        if self.source is None:
+            writer = PartWriter(provider, part, feedback)
+            writer.write(path, self.crs_wkt, self.nodata)
+            return writer.blank_pixels / (part.width * part.height)
+        whole, box = provider.extent(), part.extent_of(0, 0, part.width, part.height)
+        across, down = whole.width() / provider.xSize(), whole.height() / provider.ySize()
+        corner = (part.left - whole.xMinimum()) / across, (whole.yMaximum() - part.top) / down
+        window = (*corner, box.width() / across, box.height() / down)
+        self.source.copy(
+            path,
+            feedback,
+            srcWin=[round(pixels, 6) for pixels in window],
+            width=part.width,
+            height=part.height,
+            resampleAlg="nearest" if provider.colorTable(1) else "average",
+            outputBounds=[box.xMinimum(), box.yMaximum(), box.xMaximum(), box.yMinimum()],
+            outputSRS=self.crs_wkt or None,
+            noData=self.nodata,
+        )
+        return 0
 
 
 def _require_new(out: Path) -> None:

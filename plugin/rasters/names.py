@@ -4,20 +4,16 @@ from __future__ import annotations
 
 from qgis.core import QgsProcessingException, QgsRasterLayer, QgsRectangle
 
-from .conversion import conversion_for
 
-
-def gdal_name(layer: QgsRasterLayer) -> str:
-    """With the CRS and nodata value that the user gave it."""
-    conversion = conversion_for(layer)
-    source = str(conversion.path if conversion else layer.source())
+def gdal_name(layer: QgsRasterLayer, source: str) -> str:
+    """Of the layer's source or a copy of it, with the CRS and nodata value that the user gave."""
     changes = []
     if layer.crs().isValid() and layer.crs() != layer.dataProvider().crs():
         known = layer.crs().authid().startswith("EPSG")
         changes.append(f"a_srs={layer.crs().authid() if known else layer.crs().toWkt()}")
     if _is_plain_picture(layer):
         changes.append("a_gt=0,1,0,0,0,-1")
-    if nodata := _changed_nodata(layer):
+    if nodata := changed_nodata(layer):
         changes.append(f"a_nodata={nodata}")
     return f"vrt://{source}?{'&'.join(changes)}" if changes else source
 
@@ -28,7 +24,7 @@ def _is_plain_picture(layer: QgsRasterLayer) -> bool:
     return layer.project() is not None and layer.extent() == upright
 
 
-def _changed_nodata(layer: QgsRasterLayer) -> str | None:
+def changed_nodata(layer: QgsRasterLayer) -> str | None:
     provider = layer.dataProvider()
     has_own, uses_own = provider.sourceHasNoDataValue(1), provider.useSourceNoDataValue(1)
     typed = {end for span in provider.userNoDataValues(1) for end in (span.min(), span.max())}

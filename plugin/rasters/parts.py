@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from http import HTTPStatus
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -26,6 +28,8 @@ from .writing import GEOTIFF_OPTIONS, gdal_errors, require_room
 
 _BLOCK_SIDE = 1024  # web map services limit a request, commonly to 2,048 pixels or more
 _TRIES = 3
+_ROLES = Qgis.RasterColorInterpretation
+_COLOURS = (_ROLES.RedBand, _ROLES.GreenBand, _ROLES.BlueBand, _ROLES.AlphaBand)
 _PICTURES = (Qgis.DataType.ARGB32, Qgis.DataType.ARGB32_Premultiplied)
 
 
@@ -61,7 +65,8 @@ class PartWriter:
         self.is_picture = provider.dataType(1) in _PICTURES
         self.blank_pixels = 0
 
-    def write(self, path: Path, crs_wkt: str) -> None:
+    def write(self, path: Path, crs_wkt: str, nodata: str | None) -> None:
+        """`nodata` is the value that the user gave the layer, if any."""
         part, blocks = self.part, list(self.part.blocks())
         with gdal_errors("Cannot write the image"):
             image = self._create(path)
@@ -71,6 +76,8 @@ class PartWriter:
                 for done, box in enumerate(blocks, 1):
                     (self._copy_picture if self.is_picture else self._copy_bands)(image, box)
                     self.feedback.setProgress(100 * done / len(blocks))
+                if nodata and nodata != "none" and not self.is_picture:
+                    image.GetRasterBand(1).SetNoDataValue(float(nodata))  # a TIFF has one for all
             finally:
                 del image  # closes the file
 
@@ -82,12 +89,15 @@ class PartWriter:
         else:
             count, kind = provider.bandCount(), gdal.GetDataTypeByName(_type_name(provider))
         size = part.width * part.height * count * gdal.GetDataTypeSize(kind) // 8
-        require_room(path.parent, size, "Choose another folder or a smaller extent.")
+        require_room(path.parent, size)
         driver = gdal.GetDriverByName("GTiff")
         image = driver.Create(str(path), part.width, part.height, count, kind, options)
         for number in range(1, count + 1) if not self.is_picture else ():
             band = image.GetRasterBand(number)
-            band.SetColorInterpretation(int(provider.colorInterpretation(number)))
+            colour = provider.colorInterpretation(
+                number
+            )  # beyond alpha, GDAL numbers them otherwise
+            band.SetColorInterpretation(int(colour) if colour in _COLOURS else gdal.GCI_Undefined)
             band.SetDescription(provider.bandDescription(number))
         return image
 
@@ -111,7 +121,7 @@ class PartWriter:
         for _ in range(_TRIES):
             heard = QgsRasterBlockFeedback()
             self.feedback.canceled.connect(heard.cancel)
-            with _failed_requests(self.provider) as failures:
+            with _failed_requests(self.is_picture) as failures:
                 block = self.provider.block(band, self.part.extent_of(*box), *box[2:], heard)
             self.feedback.canceled.disconnect(heard.cancel)
             if self.feedback.isCanceled():
@@ -125,14 +135,12 @@ class PartWriter:
 
 
 @contextmanager
-def _failed_requests(provider: QgsRasterDataProvider) -> Iterator[dict[str, str]]:
+def _failed_requests(wants_picture: bool) -> Iterator[dict[str, str]]:
     """Each address's last fault, or nothing. QGIS itself leaves a blank where a request fails."""
     failures: dict[str, str] = {}
 
     def note(reply: QgsNetworkReplyContent) -> None:
-        url = reply.request().url()
-        if url.host() in provider.dataSourceUri():
-            failures[url.toString()] = _fault_of(reply)
+        failures[reply.request().url().toString()] = _fault_of(reply, wants_picture)
 
     finished = QgsNetworkAccessManager.instance().finished[QgsNetworkReplyContent]
     finished.connect(note)
@@ -142,15 +150,17 @@ def _failed_requests(provider: QgsRasterDataProvider) -> Iterator[dict[str, str]
         finished.disconnect(note)
 
 
-def _fault_of(reply: QgsNetworkReplyContent) -> str:
-    """A tile that is not found is no fault, as services have none beyond their coverage."""
-    errors = QNetworkReply.NetworkError
-    if reply.error() not in (errors.NoError, errors.ContentNotFoundError):
+def _fault_of(reply: QgsNetworkReplyContent, wants_picture: bool) -> str:
+    status = reply.attribute(QNetworkRequest.Attribute.HttpStatusCodeAttribute)
+    is_tile = "request=getmap" not in reply.request().url().toString().lower()
+    if reply.error() == QNetworkReply.NetworkError.ContentNotFoundError and is_tile:
+        return ""  # services have no tiles beyond their coverage
+    if reply.error() != QNetworkReply.NetworkError.NoError:
         # Qt's own words hold the address, which may hold a key.
-        status = reply.attribute(QNetworkRequest.Attribute.HttpStatusCodeAttribute)
         return f"it answered with status {status}." if status else "it could not be reached."
-    if reply.error() == errors.NoError and b"xml" in bytes(reply.rawHeader(b"Content-Type")):
-        return "it answered with an error. View > Panels > Log Messages has it, under WMS."
+    kind = bytes(reply.rawHeader(b"Content-Type"))
+    if wants_picture and status == HTTPStatus.OK and re.search(rb"^text/|xml|json", kind):
+        return "it answered with an error page. View > Panels > Log Messages has more, under WMS."
     return ""
 
 

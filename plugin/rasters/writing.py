@@ -32,10 +32,10 @@ def gdal_errors(failure: str) -> Iterator[None]:
         raise CallunaError(f"{failure}: {gdal.GetLastErrorMsg()}")
 
 
-def require_room(folder: Path, size: int, remedy: str) -> None:
+def require_room(folder: Path, size: int) -> None:
     free = shutil.disk_usage(folder).free
     if size > free:
         raise CallunaError(
             f"The image may take {size / 1e9:.1f} GB, and {folder} has {free / 1e9:.1f} GB free. "
-            f"{remedy}"
+            "Make room, or save a smaller part of the layer."
         )

@@ -21,13 +21,13 @@ _CAUSES = (
         r"No space left|not enough space|os error (28|112)\b|quota exceeded",
         "The disk is full. Make room, and run the set-up again.",
     ),
-    Cause(r"WinError (126|1114)\b|DLL load failed", VISUAL_CPP),
     Cause(
         r"(os error|WinError) 206\b|name or extension is too long",
         "A path is too long for Windows. Use a QGIS profile with a shorter path.",
     ),
     Cause(
-        r"(os error|WinError) (5|32)\b|used by another process",
+        # Windows's own words are in the user's language, and elsewhere these numbers differ.
+        r"WinError (5|32)\b|(?<!output error \()(?<!pipe \()os error (5|32)\b",
         "A file is in use, by a running engine or a virus scanner, or you may not write there. "
         "Close Calluna's panel, and run the set-up again.",
     ),
@@ -35,6 +35,7 @@ _CAUSES = (
         r"(os error|WinError) (1260|4551)\b|Application Control|blocked by group policy",
         "This machine's policy forbids programs in your QGIS profile. Ask its administrator.",
     ),
+    Cause(r"WinError (126|1114)\b|DLL load failed", VISUAL_CPP),
     Cause(
         r"Permission denied|Read-only file system",
         "You may not write or run programs in your QGIS profile's folder. Check its permissions.",
@@ -46,7 +47,7 @@ _CAUSES = (
         True,
     ),
     Cause(
-        r"ProxyError|proxy authentication|tunnel error|\b407\b",
+        r"ProxyError|proxy authentication|tunnel error",
         "The proxy refused or could not be reached. Check it under Settings > Options > Network.",
         True,
     ),

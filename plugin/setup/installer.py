@@ -131,6 +131,8 @@ class Installer:
                     return _uv_on_path()
                 command = [*pip, "download", "--no-deps", "--only-binary", ":all:"]
                 command += ["--platform", target.wheels, "--dest", download, pin[1]]
+                if own_certificates := for_engine(self.inherited).get("SSL_CERT_FILE"):
+                    command += ["--cert", own_certificates]  # an old pip ignores the variable
                 self._run(command, self.inherited, self.place.folder, "uv could not be downloaded")
             folder, program = self.wheels or Path(download), f"/scripts/{self.place.uv.name}"
             for wheel in folder.glob("uv-*.whl"):

@@ -67,10 +67,28 @@ def test_no_new_file_joins_earlier_ones_that_are_locked(held_name, site, tmp_pat
     api.classify(model_file=site["model"], image=site["image"], **outputs)
     made = {path: path.stat().st_mtime_ns for path in outputs.values()}
     for number in (1, 2):
-        with held(tmp_path / held_name), pytest.raises(CallunaError, match=f"{held_name}: "):
+        with held(tmp_path / held_name), pytest.raises(CallunaError, match=f"{held_name} "):
             api.classify(model_file=site["model"], image=site["image"], **outputs)
         assert read(tmp_path / f"sure.new{number}.tif").any()
     assert made == {path: path.stat().st_mtime_ns for path in outputs.values()}
+
+
+def test_a_legend_that_is_locked_at_the_last_moment_stays_with_its_map(site, tmp_path, monkeypatch):
+    def refuse(path, **_):
+        raise PermissionError(errno.EACCES, "Access is denied", path)
+
+    COMMANDS["tidy"].run(site, tmp_path)
+    made = (tmp_path / "t.tif").stat().st_mtime_ns
+    unlink = Path.unlink
+    monkeypatch.setattr(
+        Path,
+        "unlink",
+        lambda path, **how: (refuse if path.suffix == ".xml" else unlink)(path, **how),
+    )
+    with pytest.raises(CallunaError, match=r"saved as .*t\.new1\.tif"):
+        COMMANDS["tidy"].run(site, tmp_path)
+    assert (tmp_path / "t.tif").stat().st_mtime_ns == made
+    assert (tmp_path / "t.new1.tif.aux.xml").exists()
 
 
 def test_a_brief_lock_is_waited_out(tmp_path, monkeypatch):

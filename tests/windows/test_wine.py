@@ -27,7 +27,7 @@ def test_the_windows_tier():
             stderr=subprocess.STDOUT,
             encoding="utf-8",
             errors="replace",
-            timeout=1800,
+            timeout=1200,
         )
     print(run.stdout)
     assert run.returncode == 0

@@ -154,6 +154,13 @@ def check_qgis_lets_go_of_outputs_while_they_are_replaced():
     run_dialog("patches", {"MAP": GIVEN["map"], "CLASSES": "salix", "OUTPUT": vector})
     assert [(one.isValid(), one.opacity()) for one in layers] == [(True, 0.5)] * 2
     assert {feature["class"] for feature in layers[1].getFeatures()} == {"salix"}
+    layers[1].startEditing()
+    layers[1].deleteFeature(1)
+    with refused("has unsaved edits"):
+        run("patches", {"MAP": GIVEN["map"], "CLASSES": "grass", "OUTPUT": vector})
+    assert layers[1].commitChanges()
+    assert QgsVectorLayer(vector).uniqueValues(layers[1].fields().lookupField("class")) == {"salix"}
+    assert (WORK / "held.new1.gpkg").exists()
 
 
 def check_a_cancelled_handover_closes_its_file():

@@ -104,6 +104,29 @@ def check_a_part_of_a_file_keeps_its_pixels():
     )
 
 
+def check_a_part_of_a_file_keeps_what_is_known_of_its_bands():
+    described = gdal.Open(saved_as("described.tif", maskBand="none"), gdal.GA_Update)
+    described.GetRasterBand(3).SetColorInterpretation(gdal.GCI_RedEdgeBand)
+    described.GetRasterBand(3).SetMetadataItem("wavelength", "717")
+    del described
+    layer = QgsRasterLayer(str(WORK / "described.tif"))
+    layer.dataProvider().setUserNoDataValue(1, [core.QgsRasterRange(7, 7)])
+    part = gdal.Open(fetch(layer, "coarse.tif", PIXEL_SIZE=2))
+    band = part.GetRasterBand(3)
+    assert part.GetGeoTransform() == (500_000, 2, 0, 6_330_000, 0, -2)
+    assert (band.GetMetadataItem("wavelength"), band.GetNoDataValue()) == ("717", 7)
+    assert band.GetColorInterpretation() == gdal.GCI_RedEdgeBand
+
+
+def check_a_formula_is_saved_with_its_values():
+    source = f"?crs=EPSG:32632&extent=500000,6329990,500010,6330000&width=10&height=10&formula=%22a@1%22/2&a:uri={GIVEN['image']}&a:provider=gdal"  # noqa: E501
+    halved = gdal.Open(
+        fetch(QgsRasterLayer(source, "f", "virtualraster"), "f.tif", PIXEL_SIZE=None)
+    )
+    whole = gdal.Open(GIVEN["image"]).ReadAsArray(0, 0, 10, 10)[0]
+    assert (halved.ReadAsArray() == whole / 2).all()
+
+
 def check_no_image_comes_of_a_failure():
     with refused("status 500"):
         fetch(wms("broken"), "failed.tif")

@@ -89,6 +89,7 @@ def test_the_engine_waits_until_an_open_output_is_closed(stripes, tmp_path):
         def let_go(files):
             assert (files, out.read_bytes()) == ([out], stripes.read_bytes())
             shown.close()
+            return ""
 
         Runner(Feedback(), os.environ, {}, let_go).run(PYTHON, task)
         assert shown.closed

@@ -100,6 +100,10 @@ def test_the_builds_serve_the_cards_that_torch_says():
         ("No solution found when resolving dependencies", "lacks a library"),
         ("No interpreter found for cpython-3.14", "version of Python"),
         ("ModuleNotFoundError: No module named 'cv2'", "requirements.txt"),
+        ("DLL load failed: An Application Control policy has blocked this file", "policy"),
+        ("DLL load failed: The filename or extension is too long", "too long"),
+        ("Failed to download\nBroken pipe (os error 32)", "could not be reached"),
+        ('File "a.py", line 407', "code 132"),
         ("Illegal instruction", "code 132"),
     ],
 )
