@@ -31,7 +31,7 @@ from .handover import Handover, file_of, is_temporary
 from .headings import heading_of
 from .legends import legend_for_engine
 from .loading import FOLDER_LAYERS, folder_layers, load_on_completion, name_after_file
-from .open_outputs import layers_showing, open_outputs, show_anew
+from .open_outputs import closing_outputs, layers_showing, show_anew
 from .parameters import (
     MORE_PREFIX,
     OPEN_LAYERS,
@@ -251,7 +251,7 @@ class TaskAlgorithm(CallunaAlgorithm):
     ) -> Values:
         try:
             self.handover.write(feedback)
-            with open_outputs.closing(context.project()) as let_go:
+            with closing_outputs(context.project()) as let_go:
                 runner = Runner(feedback, qgis_environment(), self.handover.names, let_go)
                 result = self.result = runner.run(self.python, self.job)
         except CallunaError as error:

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-import queue
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from qgis.core import QgsMapLayer, QgsMapLayerStyle, QgsProject
-from qgis.PyQt.QtCore import QObject, pyqtSignal, pyqtSlot
+from qgis.core import (
+    QgsMapLayer,
+    QgsMapLayerStyle,
+    QgsProject,
+    QgsVectorLayer,
+)
 
+from . import main_thread
 from .handover import file_of
 from .styles import restyle
-
-_MOST_SECONDS = 10  # to wait for the main thread, which may itself be waiting for the run
 
 
 def layers_showing(project: QgsProject | None, paths: Iterable[Path]) -> list[QgsMapLayer]:
@@ -23,72 +25,48 @@ def layers_showing(project: QgsProject | None, paths: Iterable[Path]) -> list[Qg
     return [layer for layer in layers if (file := file_of(layer)) and file.resolve() in files]
 
 
-class OpenOutputs(QObject):
-    """Closes a project's layers while their files are replaced, and opens them again.
-
-    Windows refuses to replace an open file. Elsewhere, GDAL and SQLite would write the old file's
-    side files over the new one's when the layer closes. Call it from any thread.
-    """
-
-    _asked = pyqtSignal(object)
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._asked.connect(self._do)
-
-    @pyqtSlot(object)
-    def _do(self, action: Callable[[], None]) -> None:
-        action()
-
-    @contextmanager
-    def closing(self, project: QgsProject | None) -> Iterator[Callable[[list[Path]], str]]:
-        """Gives the function that closes the layers of some files, or says why not."""
-        closed: list[_Closed] = []
-
-        def let_go(files: list[Path]) -> str:
-            answer: queue.Queue[str] = queue.Queue()
-
-            def close() -> None:
-                layers = layers_showing(project, files)
-                if edited := [file_of(layer) for layer in layers if layer.isModified()]:
-                    answer.put(f"{edited[0]} has unsaved edits in QGIS, so it is left alone.")
-                else:
-                    closed.extend(map(_close, layers))
-                    answer.put("")
-
-            self._asked.emit(close)
-            try:
-                return answer.get(timeout=_MOST_SECONDS)
-            except queue.Empty:
-                return ""
-
-        def open_again() -> None:
-            for earlier in closed:
-                if (layer := project and project.mapLayer(earlier.id)) is not None:
-                    layer.setDataSource(earlier.source, layer.name(), layer.providerType())
-                    earlier.style.writeToLayer(layer)
-
-        try:
-            yield let_go
-        finally:
-            self._asked.emit(open_again)
-
-
-open_outputs = OpenOutputs()  # made on the main thread, where its slot then runs
-
-
 class _Closed(NamedTuple):
     id: str
     source: str
     style: QgsMapLayerStyle
 
 
+@contextmanager
+def closing_outputs(project: QgsProject | None) -> Iterator[Callable[[list[Path]], str]]:
+    """Gives a function that closes the layers of some files until the end, or says why not.
+
+    Windows refuses to replace an open file. Elsewhere, GDAL and SQLite would write the old file's
+    side files over the new one's when the layer closes.
+    """
+    closed: list[_Closed] = []
+
+    def close(files: list[Path]) -> str:
+        layers = layers_showing(project, files)
+        if edited := [file_of(layer) for layer in layers if layer.isModified()]:
+            return f"{edited[0]} has unsaved edits in QGIS, so it is left alone."
+        closed.extend(map(_close, layers))
+        return ""
+
+    def open_again() -> None:
+        for earlier in closed:
+            if (layer := project and project.mapLayer(earlier.id)) is not None:
+                layer.setDataSource(earlier.source, layer.name(), layer.providerType())
+                earlier.style.writeToLayer(layer)
+
+    try:
+        yield lambda files: main_thread.call(lambda: close(files)) or ""
+    finally:
+        main_thread.post(open_again)
+
+
 def _close(layer: QgsMapLayer) -> _Closed:
     closed = _Closed(layer.id(), layer.source(), QgsMapLayerStyle())
     closed.style.readFromLayer(layer)
-    if layer.isEditable():
-        layer.rollBack()  # it has no changes
+    if isinstance(layer, QgsVectorLayer):
+        layer.rollBack()  # it has no changes, but may be in edit mode
+        layer.blockSignals(True)  # an attribute table that has seen it empty would stay so
     layer.setDataSource("", layer.name(), layer.providerType())
+    layer.blockSignals(False)
     return closed
 
 

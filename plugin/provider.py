@@ -10,7 +10,7 @@ from ..engine.tasks import TASKS
 from . import ICON
 from .algorithm import TaskAlgorithm
 from .environment import PYTHON_SETTING
-from .rasters.fetch import FetchImage, FetchImageAlgorithm
+from .fetch_image import FetchImage, FetchImageAlgorithm
 from .setup.algorithm import SetUp, SetUpAlgorithm
 
 _RASTER_ENDINGS = ("tif", "tiff")

@@ -35,5 +35,6 @@ def class_key(value: object) -> str:
     return fold(class_name(value))
 
 
-# QGIS makes a temporary GeoTIFF of a file that the engine cannot read, and notes how it was stored.
-COPY_ENDING, SOURCE_CODEC = ".qgis-copy.tif", "CALLUNA_SOURCE_CODEC"
+# QGIS makes a temporary GeoTIFF of a file that the engine cannot read, and notes its source in it.
+COPY_ENDING = ".qgis-copy.tif"
+SOURCE_NAME, SOURCE_CODEC = "CALLUNA_SOURCE_NAME", "CALLUNA_SOURCE_CODEC"

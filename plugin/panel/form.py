@@ -170,11 +170,13 @@ class Form(QWidget):
 
     @property
     def next_step(self) -> str:
+        if self.image.currentLayer() is None:
+            return "Add an image. For a web layer, zoom to the site and press Fetch…"
         if self.layer is not None:
             return "Pick a class with its number key, and label a few stands of it."
         if self.labels.currentLayer() is not None:
             return "Choose the field that holds the classes, or press New… for a label layer."
-        return "Choose an image, and press New… for a label layer."
+        return "Press New… for a label layer."
 
     @property
     def layer(self) -> Any:

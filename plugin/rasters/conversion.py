@@ -21,7 +21,7 @@ from qgis.core import (
 )
 
 from ...engine.errors import CallunaError
-from ...engine.tasks.names import COPY_ENDING
+from ...engine.tasks.names import COPY_ENDING, SOURCE_NAME
 from ...engine.tasks.stamps import stamps
 from .formats import is_readable
 from .gdal_source import GdalSource, format_of, needs_warping
@@ -47,7 +47,9 @@ class Conversion:
         draft.mkdir(parents=True)
         feedback.setProgressText(f"Converting '{self.source.name}' for the engine")
         try:
-            self.source.copy(draft / self.path.name, feedback)
+            self.source.copy(
+                draft / self.path.name, feedback, {SOURCE_NAME: Path(self.files[0]).name}
+            )
             if not self.path.exists():  # another run may have been quicker
                 draft.rename(self.path.parent)
         finally:

@@ -31,7 +31,9 @@ class GdalSource(NamedTuple):
         flags = gdal.OF_RASTER | gdal.OF_VERBOSE_ERROR
         return gdal.OpenEx(self.address, flags, open_options=list(self.options))
 
-    def copy(self, path: Path, feedback: QgsProcessingFeedback, **part: Any) -> None:
+    def copy(
+        self, path: Path, feedback: QgsProcessingFeedback, tags: dict[str, str], **part: Any
+    ) -> None:
         """`part` are options of GDAL's Translate. Its pixels are those of the layer in QGIS."""
 
         def report(share: float, *_: object) -> bool:
@@ -50,7 +52,8 @@ class GdalSource(NamedTuple):
                 require_room(path.parent, pixels * bits // 8)
                 options = {"format": "GTiff", "creationOptions": GEOTIFF_OPTIONS, **part}
                 copy = gdal.Translate(str(path), shown, callback=report, **options)
-                copy.SetMetadataItem(SOURCE_CODEC, " ".join(format_of(source)))
+                for name, text in {**tags, SOURCE_CODEC: " ".join(format_of(source))}.items():
+                    copy.SetMetadataItem(name, text)
                 copy.FlushCache()
         except CallunaError as error:
             raise Cancelled() if feedback.isCanceled() else error from None

@@ -23,6 +23,7 @@ from qgis.PyQt.QtGui import QImage
 from qgis.PyQt.QtNetwork import QNetworkReply, QNetworkRequest
 
 from ...engine.errors import CallunaError
+from .. import main_thread
 from ..process import Cancelled
 from .writing import GEOTIFF_OPTIONS, gdal_errors, require_room
 
@@ -142,12 +143,15 @@ def _failed_requests(wants_picture: bool) -> Iterator[dict[str, str]]:
     def note(reply: QgsNetworkReplyContent) -> None:
         failures[reply.request().url().toString()] = _fault_of(reply, wants_picture)
 
-    finished = QgsNetworkAccessManager.instance().finished[QgsNetworkReplyContent]
-    finished.connect(note)
+    def finished() -> Any:
+        """The main thread's manager passes on the replies of all threads."""
+        return QgsNetworkAccessManager.instance().finished[QgsNetworkReplyContent]
+
+    main_thread.call(lambda: finished().connect(note))
     try:
         yield failures
     finally:
-        finished.disconnect(note)
+        main_thread.call(lambda: finished().disconnect(note))
 
 
 def _fault_of(reply: QgsNetworkReplyContent, wants_picture: bool) -> str:

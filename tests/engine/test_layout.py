@@ -69,7 +69,9 @@ def test_the_engine_needs_no_qgis_and_no_library_needs_a_command():
 def test_the_plugin_needs_only_what_qgis_brings():
     shared = [("geo", "heath"), ("geo", "colours"), ("geo", "codes")]
     for module, name in [*imports_of("plugin"), *imports_of("engine/tasks")]:
-        assert name[0] in {"calluna", "qgis", "processing", *sys.stdlib_module_names}, module
+        assert name[0] in {"calluna", "qgis", "processing", "osgeo", *sys.stdlib_module_names}, (
+            module
+        )
         if module[1] == "plugin" and name[:2] == ("calluna", "engine"):
             assert name[2] in ("tasks", "errors") or name[2:4] in shared, module
 

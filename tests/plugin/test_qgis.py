@@ -145,7 +145,9 @@ def test_whatever_raster_qgis_shows_can_be_used(newest_qgis, site, tmp_path):
     expected = mapped(site["model"], tmp_path, image=site["image"])
     for name in ("jxl", "url"):
         assert np.array_equal(read(tmp_path / f"{name}_map.tif"), expected)
-    for name, metres_wide, share_exact in (("wms", 0.1, 1), ("xyz", 0.25, 0.9)):
+    with rasterio.open(tmp_path / "jxl_map.tif") as drawn:
+        assert drawn.tags()["CALLUNA_IMAGE"] == "jxl.tif"
+    for name, metres_wide, share_exact in (("wms", 0.1, 1), ("xyz", 0.08, 0.98)):
         with rasterio.open(tmp_path / f"{name}.tif") as image:
             x = np.array(image.xy(0, range(image.width))[0])
             y = np.array(image.xy(range(image.height), 0)[1])

@@ -17,6 +17,7 @@ from rasterio.vrt import WarpedVRT
 from ...errors import CallunaError
 from ...runtime.prefetch import Readers
 from ...tasks.limits import MAX_BANDS
+from ...tasks.names import SOURCE_NAME
 from ..datasets import is_lossy, probe_boxes, reading
 from ..grid import Box, Grid
 from ..placement import grid_of
@@ -95,7 +96,9 @@ class Raster:
 
     @property
     def file_name(self) -> str:
-        """That of the file itself, also where QGIS passed a link to it."""
+        """That of the file itself, also where QGIS passed a link to it or a copy of it."""
+        if original := self.dataset.tags().get(SOURCE_NAME):
+            return str(original)
         is_link = self.path.suffix == ".gdal" and self.dataset.files
         return Path(self.dataset.files[0] if is_link else self.path).name
 

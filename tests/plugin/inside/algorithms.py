@@ -6,12 +6,13 @@ import zipfile
 from pathlib import Path
 
 from calluna.plugin.handover import Handover
-from calluna.plugin.open_outputs import open_outputs
+from calluna.plugin.open_outputs import closing_outputs
 from calluna.plugin.process import Cancelled
 from dialogs import run_dialog
 from qgis import core, utils
 from qgis.core import QgsRasterLayer, QgsVectorLayer
 from qgis.PyQt.QtTest import QTest
+from qgis.PyQt.QtWidgets import QApplication
 from tools import GIVEN, WORK, add, engine_processes, refused, run, wait_until
 
 REGISTRY = core.QgsApplication.processingRegistry()
@@ -148,10 +149,14 @@ def check_qgis_lets_go_of_outputs_while_they_are_replaced():
     QTest.qWait(500)
     wait_until(lambda: not utils.iface.mapCanvas().isDrawing())
     assert {raster, vector} <= open_files()
-    with open_outputs.closing(core.QgsProject.instance()) as let_go:
+    with closing_outputs(core.QgsProject.instance()) as let_go:
         let_go([Path(raster), Path(vector)])
         wait_until(lambda: not [file for file in open_files() if "held." in file], 4)
+    utils.iface.showAttributeTable(layers[1])
+    (table,) = (one for one in QApplication.allWidgets() if one.inherits("QgsAttributeTableView"))
     run_dialog("patches", {"MAP": GIVEN["map"], "CLASSES": "salix", "OUTPUT": vector})
+    assert table.model().rowCount() == layers[1].featureCount() > 0
+    table.window().close()
     assert [(one.isValid(), one.opacity()) for one in layers] == [(True, 0.5)] * 2
     assert {feature["class"] for feature in layers[1].getFeatures()} == {"salix"}
     layers[1].startEditing()

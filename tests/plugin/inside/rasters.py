@@ -1,10 +1,11 @@
 """Rasters that QGIS shows and the engine's GDAL cannot open: rare formats, and web layers."""
 
 import json
+import socket
 from pathlib import Path
 
 from calluna.plugin.handover import Handover
-from dialogs import press_run
+from dialogs import press_run, run_dialog
 from hands import CANVAS, click, open_panel
 from osgeo import gdal
 from qgis import core
@@ -93,7 +94,7 @@ def check_a_saved_job_holds_its_copy():
 def check_parts_of_web_layers_are_saved():
     """The test checks each pixel."""
     fetch(wms(), "wms.tif", PIXEL_SIZE=0.1)
-    fetch(xyz(), "xyz.tif")
+    fetch(xyz(), "xyz.tif", PIXEL_SIZE=0.08)
 
 
 def check_a_part_of_a_file_keeps_its_pixels():
@@ -151,6 +152,20 @@ def check_no_image_comes_of_a_failure():
     assert not list(WORK.glob("*failed*"))
 
 
+def check_a_dead_server_is_named_in_the_dialog():
+    with socket.socket() as unanswered:
+        unanswered.bind(("127.0.0.1", 0))
+        address = f"http://127.0.0.1:{unanswered.getsockname()[1]}/{{z}}/{{x}}/{{y}}"
+        layer = add(QgsRasterLayer(f"type=xyz&zmax=20&url={address}", "Dead", "wms"))
+        values = {"LAYER": layer, "EXTENT": SITE, "PIXEL_SIZE": 1}
+        try:
+            log = run_dialog("fetchimage", values).log
+        except AssertionError as failure:
+            log = str(failure)
+    PROJECT.clear()
+    assert "could not be reached" in log, log
+
+
 def check_the_panel_converts_a_file_and_fetches_a_web_layer():
     PROJECT.setPresetHomePath(str(WORK))
     add(QgsRasterLayer(saved_as("new.kea", format="KEA"), "new"))
@@ -167,5 +182,5 @@ def check_the_panel_converts_a_file_and_fetches_a_web_layer():
     screenshot("fetch", dialog)
     (image,) = press_run(dialog).layers.values()
     wait_until(lambda: panel.form.image.currentLayer() == image, 5)
-    assert image.source() == str(WORK / "image_1.tif")
+    assert (image.name(), image.source()) == ("image_1", str(WORK / "image_1.tif"))
     assert image.extent().contains(core.QgsRectangle(500_001, 6_329_901, 500_099, 6_329_999))

@@ -18,13 +18,14 @@ from qgis.core import (
     QgsVector,
 )
 
-from ...engine.errors import CallunaError
-from ...engine.tasks.declare import Kind, Task, option
-from ..algorithm import CallunaAlgorithm, Values
-from .conversion import FETCH_TITLE, is_service
-from .gdal_source import GdalSource
-from .names import changed_nodata
-from .parts import Part, PartWriter
+from ..engine.errors import CallunaError
+from ..engine.tasks.declare import Kind, Task, option
+from .algorithm import CallunaAlgorithm, Values
+from .loading import name_after_file
+from .rasters.conversion import FETCH_TITLE, is_service
+from .rasters.gdal_source import GdalSource
+from .rasters.names import changed_nodata
+from .rasters.parts import Part, PartWriter
 
 _MOST_PIXELS = 1_000_000_000
 
@@ -46,7 +47,7 @@ class FetchImage(Task):
     )
     pixel_size: float | None = option(
         Kind.NUMBER,
-        "Pixel size (metres)",
+        "Pixel size in metres (a web layer needs one)",
         "On the ground. Take the orthophoto's own, which its provider states: a smaller one adds "
         "no detail. A layer that has a pixel size needs none.",
         limits=(0.001, 10_000),
@@ -93,6 +94,9 @@ class FetchImageAlgorithm(CallunaAlgorithm):
             raise QgsProcessingException(str(error)) from error
         finally:
             shutil.rmtree(drafts, ignore_errors=True)
+        for source in context.layersToLoadOnCompletion():
+            if Path(source) == out:
+                name_after_file(context.layerToLoadOnCompletionDetails(source), out)
         if blank:
             feedback.pushWarning(f"{blank:.1%} of the image is blank, and will not be mapped.")
         summary = f"Saved {part.width:,} by {part.height:,} pixels as {out}"
@@ -113,6 +117,7 @@ class FetchImageAlgorithm(CallunaAlgorithm):
         self.source.copy(
             path,
             feedback,
+            {},
             srcWin=[round(pixels, 6) for pixels in window],
             width=part.width,
             height=part.height,
@@ -126,7 +131,7 @@ class FetchImageAlgorithm(CallunaAlgorithm):
 
 def _require_new(out: Path) -> None:
     if out.exists():
-        raise CallunaError(f"{out} exists, and may be a flight. Choose another name.")
+        raise CallunaError(f"{out} exists, and an image is never replaced. Choose another name.")
 
 
 def _part(
@@ -136,7 +141,8 @@ def _part(
         raise QgsProcessingException(f"The extent lies outside the layer '{layer.name()}'.")
     left, top = extent.xMinimum(), extent.yMaximum()
     if metres:
-        across, down = (metres / unit for unit in _metres_in_units(layer, extent, context))
+        # QGIS draws tiles with square pixels, so any others would put them out of place.
+        across = down = metres / _metres_in_unit(layer, extent, context)
     elif layer.width():  # on the layer's own grid, so that no pixel is resampled
         across, down = layer.rasterUnitsPerPixelX(), layer.rasterUnitsPerPixelY()
         whole = layer.extent()
@@ -144,7 +150,8 @@ def _part(
         top = whole.yMaximum() - down * math.floor(round((whole.yMaximum() - top) / down, 6))
     else:
         raise QgsProcessingException(
-            f"The layer '{layer.name()}' has no pixel size of its own. Give one."
+            f"The layer '{layer.name()}' has no pixel size of its own. Give the orthophoto's, in "
+            "metres: most national ones have 0.1 to 0.5."
         )
     width = max(1, round((extent.xMaximum() - left) / across))
     height = max(1, round((top - extent.yMinimum()) / down))
@@ -156,15 +163,15 @@ def _part(
     return Part(left, top, across, down, width, height)
 
 
-def _metres_in_units(
+def _metres_in_unit(
     layer: QgsRasterLayer, extent: QgsRectangle, context: QgsProcessingContext
-) -> tuple[float, float]:
-    """Across and down. A unit of Web Mercator is only 0.55 m of ground in Denmark."""
+) -> float:
+    """The longer way, if they differ. A unit of Web Mercator is only 0.55 m in Denmark."""
     ground, centre = QgsDistanceArea(), extent.center()
     ground.setSourceCrs(layer.crs(), context.transformContext())
     ground.setEllipsoid("EPSG:7030")  # WGS 84
     step = min(extent.width(), extent.height()) / 2
     east, north = centre + QgsVector(step, 0), centre + QgsVector(0, step)
-    across, down = (ground.measureLine(centre, point) / step for point in (east, north))
+    metres = max(ground.measureLine(centre, point) for point in (east, north)) / step
     # A national grid is true to a few parts in a thousand, and its users expect round sizes.
-    return (1.0, 1.0) if abs(across - 1) < 0.005 and abs(down - 1) < 0.005 else (across, down)
+    return 1.0 if abs(metres - 1) < 0.005 else metres
