@@ -95,9 +95,8 @@ class PartWriter:
         image = driver.Create(str(path), part.width, part.height, count, kind, options)
         for number in range(1, count + 1) if not self.is_picture else ():
             band = image.GetRasterBand(number)
-            colour = provider.colorInterpretation(
-                number
-            )  # beyond alpha, GDAL numbers them otherwise
+            # Beyond these four, QGIS and GDAL number the colours differently.
+            colour = provider.colorInterpretation(number)
             band.SetColorInterpretation(int(colour) if colour in _COLOURS else gdal.GCI_Undefined)
             band.SetDescription(provider.bandDescription(number))
         return image

@@ -152,18 +152,23 @@ def check_no_image_comes_of_a_failure():
     assert not list(WORK.glob("*failed*"))
 
 
-def check_a_dead_server_is_named_in_the_dialog():
+def log_of_failed_fetch(layer):
+    try:
+        run_dialog("fetchimage", {"LAYER": add(layer), "EXTENT": SITE, "PIXEL_SIZE": 1})
+    except AssertionError as failure:
+        return str(failure)
+    finally:
+        PROJECT.clear()
+    return ""
+
+
+def check_failed_requests_are_heard_from_the_dialogs_thread():
+    assert "status 500" in log_of_failed_fetch(wms("broken"))
     with socket.socket() as unanswered:
         unanswered.bind(("127.0.0.1", 0))
         address = f"http://127.0.0.1:{unanswered.getsockname()[1]}/{{z}}/{{x}}/{{y}}"
-        layer = add(QgsRasterLayer(f"type=xyz&zmax=20&url={address}", "Dead", "wms"))
-        values = {"LAYER": layer, "EXTENT": SITE, "PIXEL_SIZE": 1}
-        try:
-            log = run_dialog("fetchimage", values).log
-        except AssertionError as failure:
-            log = str(failure)
-    PROJECT.clear()
-    assert "could not be reached" in log, log
+        dead = QgsRasterLayer(f"type=xyz&zmax=20&url={address}", "Dead", "wms")
+        assert "could not be reached" in log_of_failed_fetch(dead)
 
 
 def check_the_panel_converts_a_file_and_fetches_a_web_layer():
