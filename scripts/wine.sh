@@ -18,7 +18,7 @@ runtime=ucrtbase,msvcp140,vcruntime140,vcruntime140_1,concrt140,vcomp140
 export WINEDLLOVERRIDES="mscoree=;mshtml=;winedbg.exe=d;$runtime=n,b" KMP_AFFINITY=disabled
 export WINEPREFIX="$folder/prefix" WINEDEBUG=-all LC_ALL=C.UTF-8
 export PYTHONDONTWRITEBYTECODE= OMP_NUM_THREADS=1
-export HF_HOME="$folder/hub" HF_HUB_CACHE="$folder/hub"
+export HF_HOME="Z:$folder/hub" HF_HUB_CACHE="Z:$folder/hub"
 export HF_HUB_ETAG_TIMEOUT=300  # Windows refuses a timeout of years
 export HF_HUB_DISABLE_SYMLINKS=1  # Wine only pretends to make them
 

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import huggingface_hub
+from huggingface_hub import constants
 from safetensors.torch import load_file
 from torch import Tensor
 
@@ -12,6 +13,7 @@ from ...errors import CallunaError
 from ...runtime import progress
 
 _FILE = "model.safetensors"
+_LONGEST_WAIT_SECONDS = 3600
 
 # The commits of the default networks, so that a change on the hub changes nobody's maps.
 _MOBILENET = "96f46a1c52932f27492dff66c72378eb99b443a7"  # pragma: allowlist secret
@@ -33,6 +35,8 @@ def weights_file(name: str, repository: str | None, folder: Path | None) -> Path
     if isinstance(found, str):
         return Path(found)
     progress.say(f"Downloading the pretrained weights of {name}. This happens once.")
+    # Some machines set a timeout of years to mean none, which sockets refuse.
+    constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, _LONGEST_WAIT_SECONDS)
     if not (repository and revision):
         return None
     with explained_failure(name, None):

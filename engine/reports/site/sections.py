@@ -123,7 +123,7 @@ def work_section(
     has_stops = listed.find("stop") is not None
     columns["stop"] = np.where(np.isnan(columns["stop"]), columns["patch"], columns["stop"])
     first = np.argsort(columns["patch"], kind="stable")[:_MOST_LISTED]
-    has_numbers = np.isfinite(sum(columns[name] for name in numbers))
+    has_numbers: np.ndarray = np.isfinite(np.sum([columns[name] for name in numbers], axis=0))
     first = first[has_numbers[first]]
     by_stop = np.argsort(columns["stop"][first], kind="stable")
     first = first[by_stop]
