@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 import tempfile
 from contextlib import suppress
 from itertools import count
@@ -34,9 +33,8 @@ from ..engine.geo.heath import Entry
 from ..engine.tasks.names import COPY_ENDING
 from .process import Cancelled
 from .rasters.conversion import Conversion, conversion_for
-from .rasters.names import gdal_name
+from .rasters.names import gdal_name, plain_stem
 
-_LONGEST_NAME = 40
 _ID_FIELD = "calluna_fid"
 
 
@@ -66,7 +64,7 @@ class Handover:
 
     def _new_path(self, name: str, suffix: str) -> Path:
         # Reports name their inputs by file.
-        words = "_".join(re.findall(r"\w+", name))[:_LONGEST_NAME]
+        words = plain_stem(name)
         path = Path(self._temporary.name, str(next(self._numbers)), f"{words}_layer{suffix}")
         path.parent.mkdir()
         self.names[path] = name

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import os
-import re
 import secrets
 import shutil
 from dataclasses import dataclass
@@ -25,10 +24,10 @@ from ...engine.tasks.names import COPY_ENDING, SOURCE_NAME
 from ...engine.tasks.stamps import stamps
 from .formats import is_readable
 from .gdal_source import GdalSource, format_of, needs_warping
+from .names import plain_stem
 from .writing import gdal_errors
 
 FETCH_TITLE = "Save part of a layer as an image"
-_LONGEST_NAME = 40
 
 
 @dataclass(frozen=True)
@@ -76,7 +75,7 @@ def conversion_for(layer: QgsRasterLayer) -> Conversion | None:
     if not any(map(os.path.exists, [file, *files])):  # it may be a whole country's
         raise _must_be_fetched(layer)
     digest = hashlib.sha256(repr((source[1:], stamps([file, *files]))).encode()).hexdigest()[:16]
-    name = "_".join(re.findall(r"\w+", Path(file).stem))[:_LONGEST_NAME]
+    name = plain_stem(Path(file).stem)
     folder = Path(QgsProcessingUtils.tempFolder(), "calluna-copies", digest)
     return Conversion(source, [file, *files], folder / f"{name}_{digest[:6]}{COPY_ENDING}")
 

@@ -1,8 +1,17 @@
-"""The name by which the engine's GDAL opens a layer."""
+"""The names by which the engine's GDAL opens a layer."""
 
 from __future__ import annotations
 
+import re
+
 from qgis.core import QgsProcessingException, QgsRasterLayer, QgsRectangle
+
+_LONGEST_STEM = 40
+
+
+def plain_stem(name: str) -> str:
+    """For a temporary file that stands for a layer."""
+    return "_".join(re.findall(r"\w+", name))[:_LONGEST_STEM]
 
 
 def gdal_name(layer: QgsRasterLayer, source: str) -> str:
