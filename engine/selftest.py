@@ -21,7 +21,7 @@ _LEAST_ACCURACY = 0.8  # far below what a working install reaches on the synthet
 _SIDE = 90
 
 
-def self_test() -> str:
+def self_test() -> None:
     for name in NETWORKS:
         trainer_class(name)
     for task in TASKS:
@@ -38,10 +38,12 @@ def self_test() -> str:
         accuracy = Assess(drawn, scene.reference).run()["overall_accuracy"]
     if accuracy < _LEAST_ACCURACY:
         raise CallunaError(f"The self-test mapped only {accuracy:.0%} of a synthetic scene right.")
-    return f"The self-test passed, on {find_device().type.upper()}."
 
 
 if __name__ == "__main__":
     with progress.recording() as heard:
-        find_device()
-    print(*(f"Warning: {text}" for text in heard.warnings), self_test(), sep="\n")
+        device = find_device()
+    self_test()
+    for text in heard.warnings:
+        print(f"Warning: {text}")
+    print(f"The self-test passed, on {device.type.upper()}.")

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import math
-import secrets
-import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -26,6 +24,7 @@ from .rasters.conversion import FETCH_TITLE, is_service
 from .rasters.gdal_source import GdalSource
 from .rasters.names import changed_nodata
 from .rasters.parts import Part, PartWriter
+from .rasters.writing import draft_folder
 
 _MOST_PIXELS = 1_000_000_000
 
@@ -76,24 +75,11 @@ class FetchImageAlgorithm(CallunaAlgorithm):
         self, values: Values, context: QgsProcessingContext, feedback: QgsProcessingFeedback
     ) -> Values:
         out, part = Path(self.parameterAsOutputLayer(values, "OUTPUT", context)), self.part
-        drafts = out.with_name(f".{out.name}.{secrets.token_hex(4)}.partial")
         feedback.setProgressText(f"Fetching {part.width:,} by {part.height:,} pixels")
         try:
-            _require_new(out)
-            drafts.mkdir(parents=True)
-            blank = self._write(drafts / out.name, feedback)
-            if blank == 1:
-                raise CallunaError(
-                    "The layer shows nothing there at this pixel size. Check that QGIS draws it "
-                    "when you zoom in as far."
-                )
-            _require_new(out)
-            for draft in drafts.iterdir():  # with its side files
-                draft.replace(out.with_name(draft.name))
+            blank = self._save(out, feedback)
         except (CallunaError, OSError) as error:
             raise QgsProcessingException(str(error)) from error
-        finally:
-            shutil.rmtree(drafts, ignore_errors=True)
         for source in context.layersToLoadOnCompletion():
             if Path(source) == out:
                 name_after_file(context.layerToLoadOnCompletionDetails(source), out)
@@ -103,8 +89,22 @@ class FetchImageAlgorithm(CallunaAlgorithm):
         feedback.pushInfo(summary)
         return {"OUTPUT": str(out), "SUMMARY": summary}
 
-    def _write(self, path: Path, feedback: QgsProcessingFeedback) -> float:
+    def _save(self, out: Path, feedback: QgsProcessingFeedback) -> float:
         """Gives the share that a service left blank."""
+        _require_new(out)
+        with draft_folder(out) as drafts:
+            blank = self._write(drafts / out.name, feedback)
+            if blank == 1:
+                raise CallunaError(
+                    "The layer shows nothing there at this pixel size. Check that QGIS draws it "
+                    "when you zoom in as far."
+                )
+            _require_new(out)
+            for draft in drafts.iterdir():
+                draft.replace(out.with_name(draft.name))
+        return blank
+
+    def _write(self, path: Path, feedback: QgsProcessingFeedback) -> float:
         part, provider = self.part, self.provider
         if self.source is None:
             writer = PartWriter(provider, part, feedback)

@@ -47,6 +47,12 @@ def closing_outputs(project: QgsProject | None) -> Iterator[Callable[[list[Path]
         closed.extend(map(_close, layers))
         return ""
 
+    def let_go(files: list[Path]) -> str:
+        objection = main_thread.call(lambda: close(files))
+        if objection is None:
+            return f"QGIS was too busy to say whether {files[0]} has unsaved edits."
+        return objection
+
     def open_again() -> None:
         for earlier in closed:
             if (layer := project and project.mapLayer(earlier.id)) is not None:
@@ -54,7 +60,7 @@ def closing_outputs(project: QgsProject | None) -> Iterator[Callable[[list[Path]
                 earlier.style.writeToLayer(layer)
 
     try:
-        yield lambda files: main_thread.call(lambda: close(files)) or ""
+        yield let_go
     finally:
         main_thread.post(open_again)
 

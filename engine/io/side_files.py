@@ -1,7 +1,7 @@
 """The files beside an output that other programs read as part of it."""
 
 import re
-from functools import partial
+from contextlib import ExitStack
 from itertools import count
 from pathlib import Path
 
@@ -21,9 +21,16 @@ def with_side_files(out: Path) -> list[Path]:
 def replace_with_side_files(out: Path, draft: Path) -> None:
     """Move the draft and its own side files into place, and retire the earlier output's."""
     same_legend = out.exists() and _legend(out) == _legend(draft)
-    for ending in _OF_GDAL:  # first, so that the new raster never has the earlier legend
-        locked.patiently(partial(Path(f"{out}{ending}").unlink, missing_ok=True))
-    for old, new in zip(with_side_files(out), with_side_files(draft), strict=True):
+    # Moved away first, so that the new raster never has the earlier legend.
+    with ExitStack() as undo:
+        for ending in _OF_GDAL:
+            if (earlier := Path(f"{out}{ending}")).exists():
+                retired = draft.with_name(f".earlier{ending}")
+                locked.replace(earlier, retired)
+                undo.callback(locked.replace, retired, earlier)
+        locked.replace(draft, out)
+        undo.pop_all()
+    for old, new in zip(with_side_files(out)[1:], with_side_files(draft)[1:], strict=True):
         if new.exists():
             locked.replace(new, old)
         else:

@@ -18,6 +18,7 @@ from qgis.core import (
     QgsProcessingException,
     QgsProject,
     QgsRectangle,
+    QgsVectorLayer,
 )
 from qgis.gui import QgsMapCanvas
 
@@ -30,6 +31,7 @@ from .brush import rubber_band
 from .form import Form
 
 _METRES_PER_DEGREE = 111_320
+_PLAIN_COLOUR = "#888888"
 _VIEW_PER_PLOT = 3
 _VIEW_PIXELS, _RING_PIXELS = 240, 4  # of the image, around a point that has no plot
 
@@ -53,11 +55,11 @@ class Checking:
     def start(self, points: Any, image: Any) -> None:
         if points.isModified():
             raise QgsProcessingException(f"Save the edits of '{points.name()}' first.")
-        self.choices = legend_of(points)
+        self.choices = _answers_to(points)
         if not self.choices:
             raise QgsProcessingException(
-                f"The layer '{points.name()}' is not coloured by its classes. Open the GeoPackage "
-                "that Draw points wrote."
+                f"The layer '{points.name()}' has lost its list of classes. Open the GeoPackage "
+                "that Draw points wrote, and not an export of it."
             )
         self._ids = sorted(one.id() for one in points.getFeatures() if not _is_answered(one))
         if not self._ids:
@@ -148,6 +150,21 @@ def show_layers(ids: list[str]) -> None:
 
 def count_answered(points: Any) -> int:
     return sum(map(_is_answered, points.getFeatures()))
+
+
+def _answers_to(points: Any) -> list[Entry]:
+    """The form's drop-down list, which stays when the layer is drawn in another way."""
+    saved = QgsVectorLayer(points.source())
+    colours = {entry.name: entry.colour for entry in legend_of(saved)}
+    for layer in (saved, points):
+        field = layer.fields().lookupField(CLASS_FIELD)
+        if listed := layer.editorWidgetSetup(field).config().get("map"):
+            return [
+                Entry(name, common=title, colour=colours.get(name, _PLAIN_COLOUR))
+                for choice in listed
+                for title, name in choice.items()
+            ]
+    return []
 
 
 def _is_answered(point: QgsFeature) -> bool:

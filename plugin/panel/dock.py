@@ -10,7 +10,6 @@ from qgis.core import QgsProcessingException, QgsProject
 from qgis.gui import QgsDockWidget
 
 from ...engine.errors import CallunaError
-from ..handover import Handover
 from .accuracy import Accuracy
 from .advice import Advice
 from .class_list import ClassList
@@ -216,10 +215,8 @@ class Panel(QgsDockWidget):
         self.class_list.when_read(self.trainer.recall)
         self.say(self._why_no_imagery or self.form.next_step)
         self._switch_live_map()
-        if self.live.awaits_conversion and not self._why_no_imagery:
-            handover = Handover()
-            handover.imagery(*self.form.choices()[:2])
-            self.jobs.convert(handover, lambda _: self.sources.announce())
+        if self.live.handover.has_to_convert and not self._why_no_imagery:
+            self.jobs.convert(self.live.handover, lambda _: self.sources.announce())
 
     def _follow_labels(self) -> None:
         if (snapshot := self.class_list.snapshot) is not None:

@@ -32,7 +32,7 @@ class LiveMap(QObject):
         self.is_on = self.shows_doubt = self._stopped_previews = False
         self._image_id, self._revision = "", 0
         self._sent_labels: object = None
-        self._handover = Handover()
+        self.handover = Handover()  # if it has to convert, the imagery is then opened again
         self._moved = QTimer(self, singleShot=True, interval=_SETTLING_MS, timeout=self._send_view)
         link.heard.connect(self._hear)
         self.painted.connect(self._resume_previews)
@@ -44,8 +44,8 @@ class LiveMap(QObject):
         self._image_id = ""
         self.forget_labels()
         self._send_view()
-        self._handover.close()
-        handover = self._handover = Handover()
+        self.handover.close()
+        handover = self.handover = Handover()
         files = {} if image is None else handover.imagery(image, lidar)
         if image is None or handover.has_to_convert:
             self.link.stop()
@@ -54,11 +54,6 @@ class LiveMap(QObject):
         self.link.names, self._image_id = handover.names, image.id()
         self.overlay.clear(image.crs())
         self._send_view()
-
-    @property
-    def awaits_conversion(self) -> bool:
-        """The imagery must then be opened again."""
-        return self._handover.has_to_convert
 
     @property
     def is_open(self) -> bool:
@@ -118,7 +113,7 @@ class LiveMap(QObject):
         self.canvas.extentsChanged.disconnect(self._follow)
         self.canvas.destinationCrsChanged.disconnect(self._reproject)
         self.canvas.scene().removeItem(self.overlay)
-        self._handover.close()
+        self.handover.close()
 
     def _send_labels(self, request: dict[str, Any]) -> None:
         self._revision += 1

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import os
-import secrets
-import shutil
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -25,7 +23,7 @@ from ...engine.tasks.stamps import stamps
 from .formats import is_readable
 from .gdal_source import GdalSource, format_of, needs_warping
 from .names import plain_stem
-from .writing import gdal_errors
+from .writing import draft_folder, gdal_errors
 
 FETCH_TITLE = "Save part of a layer as an image"
 
@@ -41,18 +39,12 @@ class Conversion:
     def run(self, feedback: QgsProcessingFeedback) -> None:
         if self.path.exists():
             return
-        # A folder, as a copy may have side files.
-        draft = self.path.parent.with_name(secrets.token_hex(4))
-        draft.mkdir(parents=True)
         feedback.setProgressText(f"Converting '{self.source.name}' for the engine")
-        try:
-            self.source.copy(
-                draft / self.path.name, feedback, {SOURCE_NAME: Path(self.files[0]).name}
-            )
+        with draft_folder(self.path.parent) as draft:
+            tags = {SOURCE_NAME: Path(self.files[0]).name}
+            self.source.copy(draft / self.path.name, feedback, tags)
             if not self.path.exists():  # another run may have been quicker
                 draft.rename(self.path.parent)
-        finally:
-            shutil.rmtree(draft, ignore_errors=True)
 
 
 def is_service(layer: QgsRasterLayer) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import secrets
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -30,6 +31,17 @@ def gdal_errors(failure: str) -> Iterator[None]:
         raise CallunaError(f"{failure}: {gdal.GetLastErrorMsg() or error}") from None
     if gdal.GetLastErrorType() >= gdal.CE_Failure:
         raise CallunaError(f"{failure}: {gdal.GetLastErrorMsg()}")
+
+
+@contextmanager
+def draft_folder(beside: Path) -> Iterator[Path]:
+    """A folder, as a GeoTIFF may have side files. What is left in it is removed."""
+    folder = beside.with_name(f".{beside.name}.{secrets.token_hex(4)}.partial")
+    folder.mkdir(parents=True)
+    try:
+        yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def require_room(folder: Path, size: int) -> None:

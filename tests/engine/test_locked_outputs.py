@@ -73,21 +73,17 @@ def test_no_new_file_joins_earlier_ones_that_are_locked(held_name, site, tmp_pat
     assert made == {path: path.stat().st_mtime_ns for path in outputs.values()}
 
 
-def test_a_legend_that_is_locked_at_the_last_moment_stays_with_its_map(site, tmp_path, monkeypatch):
-    def refuse(path, **_):
-        raise PermissionError(errno.EACCES, "Access is denied", path)
-
+@pytest.mark.parametrize("held_name", ["t.tif", "t.tif.aux.xml", "t.tif.ovr"])
+def test_a_lock_at_the_last_moment_leaves_a_map_its_side_files(
+    held_name, site, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(locked, "require_free", lambda _: None)
     COMMANDS["tidy"].run(site, tmp_path)
-    made = (tmp_path / "t.tif").stat().st_mtime_ns
-    unlink = Path.unlink
-    monkeypatch.setattr(
-        Path,
-        "unlink",
-        lambda path, **how: (refuse if path.suffix == ".xml" else unlink)(path, **how),
-    )
-    with pytest.raises(CallunaError, match=r"saved as .*t\.new1\.tif"):
+    (tmp_path / "t.tif.ovr").write_text("overviews")
+    before = contents(tmp_path)
+    with held(tmp_path / held_name), pytest.raises(CallunaError, match=r"as .*t\.new1\.tif"):
         COMMANDS["tidy"].run(site, tmp_path)
-    assert (tmp_path / "t.tif").stat().st_mtime_ns == made
+    assert before.items() <= contents(tmp_path).items()
     assert (tmp_path / "t.new1.tif.aux.xml").exists()
 
 

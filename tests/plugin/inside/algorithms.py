@@ -3,8 +3,11 @@
 import shutil
 import sys
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest.mock import patch
 
+from calluna.plugin import main_thread
 from calluna.plugin.handover import Handover
 from calluna.plugin.open_outputs import closing_outputs
 from calluna.plugin.process import Cancelled
@@ -166,6 +169,15 @@ def check_qgis_lets_go_of_outputs_while_they_are_replaced():
     assert layers[1].commitChanges()
     assert QgsVectorLayer(vector).uniqueValues(layers[1].fields().lookupField("class")) == {"salix"}
     assert (WORK / "held.new1.gpkg").exists()
+
+
+def check_an_output_stays_while_qgis_is_too_busy_to_answer():
+    with (
+        patch.object(main_thread, "_MOST_SECONDS", 0.1),
+        closing_outputs(core.QgsProject.instance()) as let_go,
+        ThreadPoolExecutor() as worker,
+    ):
+        assert "too busy" in worker.submit(let_go, [WORK / "held.gpkg"]).result()
 
 
 def check_a_cancelled_handover_closes_its_file():

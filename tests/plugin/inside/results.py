@@ -7,7 +7,7 @@ from calluna.plugin.panel import result_tasks
 from dialogs import press_run
 from hands import CANVAS, choose, click, drag, finish_job, focus, open_panel, send
 from qgis import core, utils
-from qgis.core import QgsPointXY, QgsRasterLayer, QgsVectorLayer
+from qgis.core import QgsFeatureRenderer, QgsPointXY, QgsRasterLayer, QgsVectorLayer
 from qgis.PyQt.QtCore import Qt
 from qgis.PyQt.QtTest import QTest
 from qgis.PyQt.QtWidgets import QMenu, QToolButton
@@ -89,6 +89,7 @@ def check_points_are_answered_blind_with_one_key_each():
     press(FORM.report)
     assert "no answers yet" in STATUS.text()
     assert points.displayExpression() == '"point"'
+    points.setRenderer(QgsFeatureRenderer.defaultRenderer(points.geometryType()))
     click(FORM.check)
     assert PROJECT.layerTreeRoot().checkedLayers() == [IMAGE]
     screenshot("checking")
