@@ -54,6 +54,7 @@ class Raster:
         self.path = path = path_of(file)
         self.dataset = dataset = open_raster(self._file)
         _require_measurements(path, dataset, chosen_bands)
+        self.file_name = _file_name(path, dataset)
         self.grid = grid_of(dataset)
         self._is_image = is_image
         self._stored_dtype = np.result_type(*set(dataset.dtypes))
@@ -93,14 +94,6 @@ class Raster:
         """Waits for threads that read ahead: GDAL crashes if a file is closed under them."""
         self._readers.close()
         self._opened.close()
-
-    @property
-    def file_name(self) -> str:
-        """That of the file itself, also where QGIS passed a link to it or a copy of it."""
-        if original := self.dataset.tags().get(SOURCE_NAME):
-            return str(original)
-        is_link = self.path.suffix == ".gdal" and self.dataset.files
-        return Path(self.dataset.files[0] if is_link else self.path).name
 
     @property
     def measured_bands(self) -> list[int]:
@@ -311,6 +304,14 @@ class Raster:
         size = tuple(min(side, 1024) for side in source.shape)
         lowest = float(np.nan_to_num(source.read(1, out_shape=size)).min())
         return lowest if lowest <= _LOWEST_MEASURED else -9999
+
+
+def _file_name(path: Path, dataset: DatasetReader) -> str:
+    """That of the file itself, also where QGIS passed a link to it or a copy of it."""
+    if original := dataset.tags().get(SOURCE_NAME):
+        return str(original)
+    is_link = path.suffix == ".gdal" and dataset.files
+    return Path(dataset.files[0] if is_link else path).name
 
 
 def _require_measurements(path: Path, dataset: DatasetReader, chosen: Sequence[int]) -> None:
