@@ -21,14 +21,21 @@ _FORMAT_1_KEYS_BY_NETWORK = {
     },
     "plantgraphnet-paper": {"network.backbone.spread": "network.backbone.std"},
 }
+# What every model of format 1 had, under either recipe.
+_FORMAT_1_SETTINGS = {
+    "cemanet": {"clamped": True},
+    "plantvit": {"clamped": True, "batch_norm": True},
+}
 _PAPER_PLANTGRAPHNET_CONFIG = ("window", "backbone", "stages", "graph")
 
 
 def migrate_card(stored: dict[str, Any]) -> dict[str, Any]:
     """In format 1, both kinds of PlantGraphNet had one name and a flag `paper`."""
-    if stored["format_version"] > 1 or stored["network"] != "plantgraphnet":
+    if stored["format_version"] > 1:
         return stored
-    config = dict(stored["config"])
+    config = stored["config"] | _FORMAT_1_SETTINGS.get(stored["network"], {})
+    if stored["network"] != "plantgraphnet":
+        return stored | {"config": config}
     if not config.pop("paper"):
         return stored | {"config": config}
     config = {name: config[name] for name in _PAPER_PLANTGRAPHNET_CONFIG}

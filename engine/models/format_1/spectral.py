@@ -22,6 +22,7 @@ _STRIP_PIXELS, _FEWEST_STRIP_ROWS = 32_000, 32
 @dataclass(frozen=True, kw_only=True)
 class Config:
     paper: ClassVar[bool] = False
+    clamped: ClassVar[bool] = True
     components: int
     width: int
 

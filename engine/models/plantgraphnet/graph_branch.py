@@ -9,9 +9,10 @@ from torch.nn import functional
 from ..network import Batch
 
 with warnings.catch_warnings(action="ignore"):  # about its own use of TorchScript
-    from torch_geometric.nn import LEConv, global_add_pool
+    from torch_geometric.nn import LEConv, Linear, global_add_pool
 
 DROPOUT = 0.2  # as published
+LINEAR_LAYERS = (nn.Linear, Linear)  # those inside LEConv are not torch's
 
 
 class GraphBranch(nn.Module):

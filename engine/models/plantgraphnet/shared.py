@@ -15,7 +15,7 @@ from ..layers.scaling import Camera
 from ..network import Network
 from ..predictor import Layout
 from ..preprocessor import Inputs, Preprocessor
-from .graph_branch import DROPOUT
+from .graph_branch import DROPOUT, LINEAR_LAYERS
 
 EMBEDDING_WIDTH = 256  # from the authors' code
 _TILE = 1024  # sets only speed and memory
@@ -63,9 +63,10 @@ class LateFusion(Network):
         self.dropout = nn.Dropout(DROPOUT)
         self.classifier = nn.Linear(width, class_count)
         for name, layer in self.named_modules():
-            if isinstance(layer, nn.Linear) and not name.startswith("backbone"):
+            if isinstance(layer, LINEAR_LAYERS) and not name.startswith("backbone"):
                 nn.init.xavier_uniform_(layer.weight)
-                nn.init.zeros_(layer.bias)
+                if layer.bias is not None:
+                    nn.init.zeros_(layer.bias)
 
     def classify(self, embedding: Tensor) -> Tensor:
         return self.classifier(self.dropout(embedding))

@@ -102,7 +102,9 @@ class SpectralPredictor(Predictor):
 
     def __init__(self, config: Any, sensor: Sensor, class_count: int) -> None:
         super().__init__(config, sensor, class_count)
-        spectrum = Spectrum(sensor, config.components, published=config.paper)
+        spectrum = Spectrum(
+            sensor, config.components, published=config.paper, clamped=config.clamped
+        )
         self.preprocessor = SpectralPreprocessor(spectrum)
         self.network = self.network_type(config, sensor, spectrum.components, class_count)
         window, step = self.network.window, 1 if config.paper else _BLOCK

@@ -19,6 +19,7 @@ _LIDAR_STEM_WIDTH = 16
 class Config:
     paper: bool
     components: int
+    clamped: bool  # whether outliers among them are cut off
     filters: int  # three-dimensional ones, in the stem
     width: int
     without: Sequence[str]

@@ -19,11 +19,18 @@ GROUPS = 4  # of channels, each with kernels of its own
 class Config:
     paper: bool
     components: int
+    clamped: bool  # whether outliers among them are cut off
+    batch_norm: bool  # in the extractor, where the paper has none
     extracted: int  # channels from the involution extractor
     fused: int  # channels from the integrator
     width: int  # of the transformer's first stage
     heads: int
     depth: int  # blocks in a stage
+
+
+def _plain_convolution(inputs: int, outputs: int, side: int) -> nn.Module:
+    """Equations 1 and 4: ReLU(W x + b)."""
+    return nn.Sequential(nn.Conv2d(inputs, outputs, side, padding=side // 2), nn.ReLU())
 
 
 class Involution(nn.Module):
@@ -72,15 +79,16 @@ class PlantViT(SpectralNetwork):
     def __init__(self, config: Config, sensor: Sensor, components: int, class_count: int) -> None:
         super().__init__(config, sensor, components, class_count)
         width = config.extracted
+        layer = convolution if config.batch_norm else _plain_convolution
         sources = bool(sensor.bands) + bool(sensor.lidar_bands)
         if sensor.bands:
             # As published the first layer has 16 channels, too few for the default's components.
             hidden = (width // 4, width // 2) if config.paper else (width, width)
             sizes = [components, *hidden, width]
-            self.spectra = nn.Sequential(*(convolution(a, b, 1) for a, b in pairwise(sizes)))
+            self.spectra = nn.Sequential(*(layer(a, b, 1) for a, b in pairwise(sizes)))
             self.spectral_involution = Involution(width)
         if sensor.lidar_bands:
-            self.lidar = convolution(sensor.lidar_bands, width, 3)
+            self.lidar = layer(sensor.lidar_bands, width, 3)
             self.joint_involution = Involution(sources * width)
         self.integrator = Integrator(width, config.fused, sources)
         self.transformer = LightViT(

@@ -27,9 +27,9 @@ class Spectrum(nn.Module):
     typical: Tensor
     darkest: Tensor
 
-    def __init__(self, sensor: Sensor, components: int, *, published: bool) -> None:
+    def __init__(self, sensor: Sensor, components: int, *, published: bool, clamped: bool) -> None:
         super().__init__()
-        self.sensor, self.published = sensor, published
+        self.sensor, self.published, self.clamped = sensor, published, clamped
         self.components = min(components, sensor.bands + (not published and sensor.bands > 0))
         self.register_buffer("weights", torch.zeros(self.components, sensor.bands))
         self.register_buffer("typical", torch.zeros(sensor.bands))
@@ -86,4 +86,6 @@ class Spectrum(nn.Module):
 
     def forward(self, pixels: Tensor, valid: Tensor) -> Tensor:
         values = self.scale(self._project(pixels.float().flatten(2)))
-        return values.clamp(-_MOST_STDS, _MOST_STDS).unflatten(2, pixels.shape[2:]) * valid
+        if self.clamped:
+            values = values.clamp(-_MOST_STDS, _MOST_STDS)
+        return values.unflatten(2, pixels.shape[2:]) * valid

@@ -87,6 +87,7 @@ class CemaTrainer(SpectralTrainer):
         return cemanet.Config(
             paper=summary.paper,
             components=30,
+            clamped=not summary.paper,
             filters=filters,
             width=width,
             without=summary.without,
@@ -105,10 +106,26 @@ class PlantViTTrainer(SpectralTrainer):
     def configure(self, summary: JobSummary) -> plantvit.Config:
         if summary.paper:
             return plantvit.Config(
-                paper=True, components=15, extracted=64, fused=8, width=96, heads=3, depth=2
+                paper=True,
+                components=15,
+                clamped=False,
+                batch_norm=False,
+                extracted=64,
+                fused=8,
+                width=96,
+                heads=3,
+                depth=2,
             )
         return plantvit.Config(
-            paper=False, components=30, extracted=32, fused=32, width=24, heads=1, depth=1
+            paper=False,
+            components=30,
+            clamped=True,
+            batch_norm=True,
+            extracted=32,
+            fused=32,
+            width=24,
+            heads=1,
+            depth=1,
         )
 
     def recipe(self, labelled_pixels: float) -> Recipe:

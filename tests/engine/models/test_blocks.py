@@ -6,6 +6,7 @@ import math
 import numpy as np
 import pytest
 import torch
+from networks import untrained
 from sklearn.decomposition import PCA
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from torch.nn import functional
@@ -108,6 +109,36 @@ def test_involution():
         kernel = (second.weight[..., 0, 0] @ hidden + second.bias).reshape(3, 3, 4)[..., c % 4]
         expected[c, h, w] = (kernel * padded[c, h : h + 3, w : w + 3]).sum()
     assert_close(block(x, guide)[0], expected, **CLOSE)
+
+
+def test_the_published_extractor_is_relu_of_a_weighted_sum():
+    network = shaken(untrained("plantvit", paper=True)[0].predictor.network)
+    spectra, heights = torch.randn(1, 15, 3, 3), torch.randn(1, 1, 3, 3)
+    expected = spectra[0, :, 1, 1]
+    for layer, _ in network.spectra:
+        expected = (layer.weight[..., 0, 0] @ expected + layer.bias).clamp(min=0)
+    assert_close(network.spectra(spectra)[0, :, 1, 1], expected, **CLOSE)
+    layer, _ = network.lidar
+    expected = ((layer.weight * heights).sum(dim=(1, 2, 3)) + layer.bias).clamp(min=0)
+    assert_close(network.lidar(heights)[0, :, 1, 1], expected, **CLOSE)
+
+
+def test_every_linear_layer_of_plantgraphnet_starts_as_xavier_has_it():
+    trainer, _ = untrained("plantgraphnet", count=3, paper=True, window=48, without=("image",))
+    named = dict(trainer.predictor.network.named_parameters())
+    matrices = [weight for weight in named.values() if weight.ndim == 2]
+    assert len(matrices) == 3 * 3 + 2
+    for weight in matrices:
+        assert weight.abs().max() == pytest.approx(math.sqrt(6 / sum(weight.shape)), rel=0.02)
+    assert not any(bias.any() for name, bias in named.items() if name.endswith("bias"))
+
+
+@pytest.mark.parametrize("name", ["cemanet", "plantvit"])
+def test_only_the_default_recipe_cuts_off_outliers(name):
+    glint, valid = 1e4 * torch.randn(1, 21, 1, 1), torch.ones(1)
+    for paper in (False, True):
+        spectrum = untrained(name, paper=paper)[0].predictor.preprocessor.spectrum
+        assert (spectrum(glint, valid).abs().max() > 8) == paper
 
 
 def test_integrator():
@@ -215,7 +246,7 @@ def test_published_components_are_whitened_principal_ones():
         np.random.default_rng(0).normal(size=(500, 6))
         @ np.random.default_rng(1).normal(size=(6, 6))
     ).astype(np.float32)
-    spectrum = Spectrum(Sensor(6), 3, published=True)
+    spectrum = Spectrum(Sensor(6), 3, published=True, clamped=False)
     spectrum.fit(pixels, np.zeros(500, int))
     found = spectrum(torch.from_numpy(pixels)[..., None, None], torch.ones(1)).flatten(1)
     assert np.allclose(found.abs(), np.abs(PCA(3, whiten=True).fit_transform(pixels)), atol=0.01)
@@ -238,7 +269,7 @@ def test_the_discriminant_is_linear_discriminant_analysis():
 
 def test_a_second_fit_of_the_spectrum_keeps_nothing_of_the_first():
     bright = np.random.default_rng(0).normal(9, 1, (300, 12)).astype(np.float32)
-    refitted, fresh = (Spectrum(Sensor(12), 4, published=False) for _ in range(2))
+    refitted, fresh = (Spectrum(Sensor(12), 4, published=False, clamped=True) for _ in range(2))
     refitted.fit(bright, np.arange(300) % 2)
     for spectrum in (refitted, fresh):
         spectrum.fit(bright - 9, np.arange(300) % 2)  # too dark to be normalised

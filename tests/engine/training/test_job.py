@@ -254,6 +254,18 @@ def test_the_paper_recipe_learns_with_its_published_settings(chips, tmp_path):
     assert result["test"]["overall_accuracy"] > 0.5
 
 
+@pytest.mark.parametrize(("model", "batch_size"), [("cemanet", 64), ("plantvit", 32)])
+def test_the_spectral_paper_recipes_learn(model, batch_size, site, tmp_path):
+    """At PlantViT's published rate, so short a run diverges."""
+    out, options = tmp_path / "m.calluna", {"recipe": "paper", "split": "random", "epochs": 6}
+    inputs = {"image": site["image"], "labels": site["labels"], "train_share": 0.1}
+    result = api.train(**inputs, model=model, learning_rate=0.001, out=out, **options)
+    facts = read_card(out).training
+    assert (facts["settings"]["batch_size"], facts["settings"]["plain_adam"]) == (batch_size, True)
+    assert facts["curves"][-1]["loss"] < facts["curves"][0]["loss"]
+    assert result["test"]["overall_accuracy"] > 0.8
+
+
 def test_a_saved_job_runs_elsewhere_and_gives_the_same_map(cube, tmp_path):
     laptop, server = tmp_path / "laptop", tmp_path / "server"
     shutil.copytree(cube.image.parent, laptop)
