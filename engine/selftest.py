@@ -7,7 +7,7 @@ from safetensors.torch import save_file
 
 from .demo.scenes import write_spectral_scene
 from .errors import CallunaError
-from .models.fast.training import WEIGHTS
+from .models.fast.scales import WEIGHTS
 from .models.layers.backbone import create
 from .models.registry import NETWORKS, trainer_class
 from .runtime import progress

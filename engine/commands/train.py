@@ -10,7 +10,7 @@ from ..evaluation.metrics import describe_headline, weakest_classes
 from ..io.outputs import staging
 from ..models.card import Card
 from ..models.file import save_model
-from ..models.registry import PAPER_SUFFIX
+from ..models.registry import model_of
 from ..reports.training import write_training_report
 from ..runtime.distributed import DistributedContext, distributed_context
 from ..runtime.launch import launch, needs_launch
@@ -54,7 +54,7 @@ def _result(job: Train, card: Card) -> Result:
     result: dict[str, Any] = {
         "model_file": str(job.out),
         "report": str(job.report),
-        "model": card.network.removesuffix(PAPER_SUFFIX),
+        "model": model_of(card.network),
         "classes": list(card.legend.names),
         **{key: facts.get(key) for key in ("validation", "forest", "not_validated", "refitted")},
     }

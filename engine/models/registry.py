@@ -24,6 +24,9 @@ NETWORKS = {
     "plantgraphnet": Entry(
         ".plantgraphnet.frozen:FrozenPredictor", ".plantgraphnet.training:FrozenTrainer"
     ),
+    "plantgraphnet-regions": Entry(
+        ".plantgraphnet.regions:RegionPredictor", ".plantgraphnet.region_training:RegionTrainer"
+    ),
     "plantgraphnet-paper": Entry(
         ".plantgraphnet.paper:PaperPredictor", ".plantgraphnet.training:PaperTrainer"
     ),
@@ -33,7 +36,6 @@ RETIRED = {
     "fast-texture": ".format_1.texture:TexturePredictor",
     "fast-spectral": ".format_1.spectral:FastPredictor",
 }
-PAPER_SUFFIX = "-paper"  # of a model that `--recipe paper` takes in place of its namesake
 
 
 def predictor_class(name: str) -> type[Predictor]:
@@ -52,7 +54,18 @@ def choose_network(model: str, summary: JobSummary) -> str:
         model = "plantgraphnet" if summary.sensor.shows_texture else "cemanet"
     elif model == "auto":
         model = "fast"
-    return model + PAPER_SUFFIX if summary.paper and model + PAPER_SUFFIX in NETWORKS else model
+    if model != "plantgraphnet":
+        return model
+    if summary.paper:
+        return "plantgraphnet-paper"
+    # Chips have a window too.
+    wants_windows = summary.window or summary.backbone or summary.graph not in (None, "regions")
+    return model if wants_windows or summary.sensor.is_cube else "plantgraphnet-regions"
+
+
+def model_of(network: str) -> str:
+    """The `--model` that an entry stands for."""
+    return network.partition("-")[0]
 
 
 def _entry(name: str) -> Entry:

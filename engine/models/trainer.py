@@ -27,7 +27,7 @@ class JobSummary:
     paper: bool = False
     window: int | None = None
     backbone: str | None = None
-    graph: str = "keypoints"
+    graph: str | None = None
     without: tuple[str, ...] = ()
 
 

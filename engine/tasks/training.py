@@ -93,15 +93,17 @@ class Train(Task):
     backbone: str | None = option(
         Kind.TEXT,
         "Backbone",
-        "PlantGraphNet's image network, by its name in timm. Default: resnet50.a1_in1k.",
+        "Have PlantGraphNet classify windows with this image network, by its name in timm. "
+        "For chips the default is resnet50.a1_in1k.",
         advanced=True,
     )
     graph: str = option(
         Kind.CHOICE,
         "Graph",
-        "The kind of graph that PlantGraphNet builds for each window.",
-        "keypoints",
-        choices=common.GRAPHS,
+        "PlantGraphNet's graph. 'auto' takes regions across a layer, and keypoints for chips, "
+        "cubes and the paper's recipe.",
+        "auto",
+        choices=(*common.GRAPHS, "auto"),
         advanced=True,
     )
     without: tuple[str, ...] = option(
@@ -115,7 +117,7 @@ class Train(Task):
     window: int | None = option(
         Kind.INTEGER,
         "Window",
-        "The side in pixels of what PlantGraphNet looks at. Default: from the size of the labels.",
+        "Have PlantGraphNet classify windows of this side in pixels.",
         limits=(32, MAX_WINDOW),
         advanced=True,
     )

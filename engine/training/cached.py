@@ -7,7 +7,7 @@ from typing import cast
 import numpy as np
 
 from ..data.source import Subset
-from ..models.fast.training import FastTrainer, Samples
+from ..models.fast.cached import CachedTrainer, Samples
 from ..models.trainer import Trainer
 from ..runtime import progress
 from .fitting import Fit
@@ -17,7 +17,7 @@ from .steps import Steps
 
 class CachedLearner(Learner):
     def learn(self, untrained: Trainer) -> Outcome:
-        untrained = cast(FastTrainer, untrained)
+        untrained = cast(CachedTrainer, untrained)
         split, windows = self.split, untrained.window_spec(self.recipe)
         learnt = split.whole or split.training
         steps = Steps(self.context, self.fitter.seed)
@@ -66,7 +66,7 @@ class CachedLearner(Learner):
         used = [fold for _, fold in fitted]
         refitted, shares = split.whole is not None, None
         if refitted and unlabelled:  # a random split keeps the papers' plain figures
-            shares = cast(FastTrainer, final.trainer).mapped_shares(unlabelled)
+            shares = cast(CachedTrainer, final.trainer).mapped_shares(unlabelled)
         return self.conclude(
             final, validations, used, refitted=refitted, left_out=left_out, shares=shares
         )

@@ -19,9 +19,10 @@ from ..errors import CallunaError, listing
 from ..geo.imagery.stack import Stack
 from ..geo.labels.files import Drawn
 from ..models.dissimilarity import DissimilarityIndex
+from ..models.fast.cached import Samples
 from ..models.fast.features import as_rows
 from ..models.fast.model import FastPredictor
-from ..models.fast.training import FastTrainer, Samples
+from ..models.fast.training import FastTrainer
 from ..models.trainer import JobSummary
 from ..runtime.cache import Cache
 from ..runtime.device import find_device

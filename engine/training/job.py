@@ -125,7 +125,7 @@ def prepare(
         paper=job.recipe == "paper",
         window=job.window or source.chip_size,
         backbone=job.backbone,
-        graph=job.graph,
+        graph=None if job.graph == "auto" else job.graph,
         without=job.without,
     )
     if (summary.window or 0) > MAX_WINDOW:
@@ -162,7 +162,8 @@ def _require_known_options(job: Train, kind: type[Trainer]) -> None:
         "paper": job.recipe == "paper" and "--recipe paper",
         "window": job.window and "--window",
         "backbone": job.backbone and "--backbone",
-        "graph": job.graph != "keypoints" and "--graph",
+        # Jobs that 0.1.0 saved name keypoints, whatever their model.
+        "graph": job.graph not in ("auto", "keypoints") and "--graph",
     }
     unknown = [flag for option, flag in given.items() if flag and option not in kind.options]
     unknown += [f"--without {part}" for part in job.without if part not in kind.parts]

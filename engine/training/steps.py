@@ -1,4 +1,4 @@
-"""The steps from imagery to a fit of the fast model. Train and the live map both take them."""
+"""The steps from imagery to a fit on cached features. Train and the live map both take them."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ import numpy as np
 
 from ..data.source import MarkedReading, Subset, WindowSpec
 from ..models.dissimilarity import DissimilarityIndex
-from ..models.fast.training import FastTrainer, Samples
+from ..models.fast.cached import CachedTrainer, Samples
 from ..runtime import progress
 from ..runtime.device import shared_cores
 from ..runtime.distributed import DistributedContext
@@ -26,20 +26,24 @@ class Steps:
     seed: int
 
     def sample_site(
-        self, untrained: FastTrainer, subset: Subset, windows: WindowSpec
+        self, untrained: CachedTrainer, subset: Subset, windows: WindowSpec
     ) -> Samples | None:
         """Fit the preprocessor to an even sample of the imagery, and give the sample's features."""
         rng = np.random.default_rng([self.seed, _SITE])
         site = subset.sample_site(windows, rng)
         untrained.predictor.preprocessor.fit(site.pixels, site.groups)
-        untrained.measure_drift(site.squares, rng)
+        untrained.fit_to_site(site.squares, rng)
         return self.read(untrained, site.readings, "Sampling the site", _SITE_READINGS_AT_ONCE)
 
     def marks_rng(self) -> np.random.Generator:
         return np.random.default_rng([self.seed, _MARKS])
 
     def read(
-        self, trainer: FastTrainer, readings: Sequence[MarkedReading], stage: str, at_once: int = 1
+        self,
+        trainer: CachedTrainer,
+        readings: Sequence[MarkedReading],
+        stage: str,
+        at_once: int = 1,
     ) -> Samples | None:
         def sample(some: Sequence[MarkedReading]) -> Samples | None:
             patches = (marked for read in some if len((marked := read()).rows))
@@ -53,7 +57,7 @@ class Steps:
         return Samples.join(parts) if parts else None
 
     def fit(
-        self, trainer: FastTrainer, samples: Samples, site: Samples | None, pixels: float
+        self, trainer: CachedTrainer, samples: Samples, site: Samples | None, pixels: float
     ) -> Fit:
         rng = np.random.default_rng([self.seed, _FIT])
         trainer.fit(samples, site, pixels, rng, self.in_parallel)

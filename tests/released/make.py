@@ -15,7 +15,7 @@ from rasterio.windows import Window
 from engine import api
 from engine.demo.scenes import write_rgb_scene, write_spectral_scene
 from engine.models.card import FORMAT_VERSION
-from engine.models.registry import NETWORKS, PAPER_SUFFIX
+from engine.models.registry import NETWORKS, model_of
 
 
 def corner(source, out, side):
@@ -40,10 +40,10 @@ def main():
             "lidar": [corner(cube.lidar[0], folder / "height.tif", 80)],
         }
         for network in NETWORKS:
-            if network.endswith(PAPER_SUFFIX):  # too large to keep
+            if network.endswith("-paper"):  # too large to keep
                 continue
             scene, inputs = (
-                (heath, rgb) if network in ("plantgraphnet", "fast") else (cube, spectral)
+                (heath, rgb) if model_of(network) in ("plantgraphnet", "fast") else (cube, spectral)
             )
             options = (
                 {"backbone": "resnet18.a1_in1k", "epochs": 10}
@@ -55,7 +55,7 @@ def main():
                 image=scene.image,
                 lidar=scene.lidar,
                 labels=scene.labels,
-                model=network.split("-")[0],
+                model=model_of(network),
                 out=model,
                 report=work / "r.html",
                 **options,

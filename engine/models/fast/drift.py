@@ -16,8 +16,8 @@ import torch
 from torch import Tensor
 
 from ...geo.patch import Patch
+from .dense import DensePredictor
 from .features import Features, as_rows
-from .model import FastPredictor
 
 # Standard deviations: of natural logs, and in pixels. Chosen on later flights of the densely
 # labelled sites. With more exposure, a class that differs only in brightness is lost.
@@ -28,7 +28,7 @@ _SQUARES_AT_ONCE = 16  # sets only the speed
 
 @torch.no_grad()
 def measure_drift(
-    predictor: FastPredictor, squares: Sequence[Patch], rng: np.random.Generator
+    predictor: DensePredictor, squares: Sequence[Patch], rng: np.random.Generator
 ) -> Tensor:
     """Differences [count, width] at places in squares of one size, each under its own light."""
     step, bands = predictor.layout.step, predictor.sensor.bands
@@ -36,10 +36,7 @@ def measure_drift(
     for start in range(0, len(squares), _SQUARES_AT_ONCE):
         some = [one.crop(one.box.snapped(step)) for one in squares[start:][:_SQUARES_AT_ONCE]]
         views = [_relit(square, bands, rng) for square in some]
-        as_it_is, relit = (
-            predictor.network.extractor(predictor.preprocessor.to_batch(patches))
-            for patches in (some, views)
-        )
+        as_it_is, relit = predictor.extract(some), predictor.extract(views)
         for index, square in enumerate(some):
             pixels = rng.choice(np.argwhere(square.valid), _PLACES_PER_SQUARE)
             places = 2 * (pixels + 0.5) / square.valid.shape - 1

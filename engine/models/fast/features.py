@@ -91,7 +91,8 @@ class FeatureExtractor(nn.Module):
         # A slice spares the copy that a list of indexes makes.
         self.textured = slice(None) if len(textured) == channels else list(textured)
         self.trunk = Trunk(config.stages)
-        self.local_width = (1 + len(_TENT_DILATIONS)) * (channels + len(textured))
+        self.own_width = channels + len(textured)  # of the statistics of a cell alone
+        self.local_width = (1 + len(_TENT_DILATIONS)) * self.own_width
         self.trunk_width = sum(WIDTHS[: config.stages])
         self.context_width = 2 * (channels + WIDTHS[0] + WIDTHS[1])
 

@@ -4,7 +4,7 @@ The constants were chosen on the tuning seeds of the densely labelled sites, and
 Vust's and NEON's training labels.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, cast
 
 import torch
@@ -14,23 +14,22 @@ from torch.nn import functional
 from ..layers.discriminant import DISSIMILARITY_COMPONENTS, Discriminant, linear
 from ..layers.pooling import block_mean, box_mean, resized
 from ..layers.smoothing import smooth_along_colour
-from ..layers.strips import in_strips
-from ..network import Batch, Network, Scores
+from ..network import Batch, Scores
 from .context import Context, of_most_typical
+from .dense import REGRESSION_WEIGHT, DenseNetwork
 from .features import FeatureExtractor, Features
 from .scales import BLOCK, WINDOWS, Config
 
 HIDDEN_UNITS = 48
-# The weight of each classifier's log probabilities.
-_REGRESSION_WEIGHT, _PERCEPTRON_WEIGHT = 0.6, 0.35
+# The weight of each further classifier's log probabilities.
+_PERCEPTRON_WEIGHT = 0.35
 _DISCRIMINANT_WEIGHT, _SPECTRUM_WEIGHT = 0.18, 0.25
 # Labels lie inside stands, so the discriminant of a neighbourhood goes astray at the edge of one.
 # Its say is bounded, and a cell whose own bands are distinct can outvote it.
 _LEAST_LOG_PROBABILITY = -20
-_STRIP_ROWS = 24  # sets only the speed
 
 
-class FastNetwork(Network):
+class FastNetwork(DenseNetwork):
     """score = smooth(regression + perceptron + discriminant + spectrum) + contexts + log share
 
     A logistic regression reads the trunk's features. A perceptron and a linear discriminant read
@@ -38,12 +37,9 @@ class FastNetwork(Network):
     window of context.
     """
 
-    log_shares: Tensor
-
     def __init__(self, config: Config, extractor: FeatureExtractor, class_count: int) -> None:
-        super().__init__()
-        self.config, self.extractor = config, extractor
-        self.regression = nn.Linear(extractor.local_width + extractor.trunk_width, class_count)
+        super().__init__(extractor, class_count)
+        self.config = config
         self.hidden = nn.Linear(extractor.local_width, HIDDEN_UNITS)
         self.output = nn.Linear(HIDDEN_UNITS, class_count)
         self.spectrum = Discriminant(extractor.channels, class_count, components=0)
@@ -56,7 +52,6 @@ class FastNetwork(Network):
         self.contexts: Any = nn.ModuleList(
             Context(extractor.context_width, class_count, count) for count in context_components
         )
-        self.register_buffer("log_shares", torch.zeros(class_count))
         self.requires_grad_(False)
 
     def forward(self, batch: Batch) -> Scores:
@@ -80,7 +75,7 @@ class FastNetwork(Network):
         config = self.config
         blocks = block_mean(cells, BLOCK // config.cell)
         logits, colours, *local_embedding = features.local
-        logits = logits.add_(resized(self._from_trunk(features.trunk), logits))
+        logits = logits.add_(resized(self.from_trunk(features.trunk), logits))
         if config.passes:
             logits = smooth_along_colour(logits, colours, cells, config.passes)
         own_logits = logits
@@ -95,15 +90,13 @@ class FastNetwork(Network):
         return Scores(logits + self.log_shares[:, None, None], cast(Tensor, embedding)), own_logits
 
     def classify_places(self, features: Features) -> Tensor:
-        """Logits [count, classes] of separate places, before the classes' shares are added."""
-        logits = self._local_reader()(features.local)[0] + self._from_trunk(features.trunk)
+        logits = self._local_reader()(features.local)[0] + self.from_trunk(features.trunk)
         for index, context in self.contexts_in_use():
             reduced = context.reduce(features.contexts[index])
             logits = context.vote(logits, context.likelihoods(reduced))
         return logits[0, :, :, 0].T
 
     def embedding(self, features: Features) -> Tensor:
-        """In the space where unfamiliar ground is found."""
         if common := self.config.common_contexts:
             return self.contexts[common - 1].reduce(features.contexts[common - 1])
         return self.discriminant.reduce(*features.local)
@@ -115,16 +108,6 @@ class FastNetwork(Network):
             if context.judged.sum() > 1 or index < self.config.common_contexts
         ]
 
-    def _from_trunk(self, stages: Sequence[Tensor]) -> Tensor:
-        """The regression's scores from the trunk, on the grid of its first stage."""
-        weights = _REGRESSION_WEIGHT * self.regression.weight[:, self.extractor.local_width :]
-        weights = weights.split([stage.shape[1] for stage in stages], dim=1)
-        # Resizing a few class scores gives the same as resizing many features.
-        *finer, logits = map(_projected, stages, weights, strict=True)
-        for scores in reversed(finer):
-            logits = scores + resized(logits, scores)
-        return logits
-
     def _local_reader(self) -> Callable[[list[Tensor]], list[Tensor]]:
         """From local statistics to logits, colours and, unless a context gives it, the embedding.
 
@@ -132,9 +115,9 @@ class FastNetwork(Network):
         """
         extractor, spectrum = self.extractor, self.spectrum
         others = extractor.local_width - extractor.channels  # after the cell's means
-        linear_weight = _REGRESSION_WEIGHT * self.regression.weight[:, : extractor.local_width]
+        linear_weight = REGRESSION_WEIGHT * self.regression.weight[:, : extractor.local_width]
         linear_weight += _SPECTRUM_WEIGHT * functional.pad(spectrum.weight, (0, others))
-        linear_bias = _REGRESSION_WEIGHT * self.regression.bias + _SPECTRUM_WEIGHT * spectrum.bias
+        linear_bias = REGRESSION_WEIGHT * self.regression.bias + _SPECTRUM_WEIGHT * spectrum.bias
         layers = [
             (linear_weight, linear_bias),
             (self.discriminant.weight, self.discriminant.bias),
@@ -155,12 +138,3 @@ class FastNetwork(Network):
             return [logits, local[0][:, extractor.textured], *embedding]
 
         return read
-
-
-def _projected(stage: Tensor, weight: Tensor) -> Tensor:
-    """In strips, as the stage is widened to single precision first."""
-
-    def of_strip(strip: Tensor) -> list[Tensor]:
-        return [(weight @ strip.float().flatten(2)).unflatten(2, strip.shape[2:])]
-
-    return in_strips(of_strip, [stage], _STRIP_ROWS)[0]

@@ -26,7 +26,7 @@ def _smoothed(scores: Tensor, colours: Tensor, cover: Tensor, passes: int) -> li
     scores, colours = scores.contiguous(), colours.contiguous()
     for turn in range(passes):
         total, weights = scores * cover, cover.clone()
-        around = (_neighbours(layers, 2**turn) for layers in (scores, colours, cover))
+        around = (neighbours(layers, 2**turn) for layers in (scores, colours, cover))
         for near_scores, near_colours, near_cover in zip(*around, strict=True):
             difference = (near_colours - colours).square_().mean(dim=1, keepdim=True)
             # The bound keeps weights clear of denormal numbers, which are slow.
@@ -37,7 +37,8 @@ def _smoothed(scores: Tensor, colours: Tensor, cover: Tensor, passes: int) -> li
     return [scores]
 
 
-def _neighbours(layers: Tensor, distance: int) -> list[Tensor]:
+def neighbours(layers: Tensor, distance: int) -> list[Tensor]:
+    """For each of the eight directions, the cell at that distance. Zeros lie outside."""
     (rows, columns), padded = layers.shape[-2:], functional.pad(layers, (distance,) * 4)
     starts = (0, distance, 2 * distance)
     corners = [(top, left) for top in starts for left in starts if not top == left == distance]

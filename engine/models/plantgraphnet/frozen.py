@@ -1,4 +1,4 @@
-"""The default PlantGraphNet: a frozen backbone, whose features the windows of a tile share.
+"""The default PlantGraphNet for chips: a frozen backbone, whose features windows can share.
 
 Its sizes were chosen on folds of Vust's training stands.
 """

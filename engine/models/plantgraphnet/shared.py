@@ -1,4 +1,4 @@
-"""What the published and the default PlantGraphNet share: graphs of windows, and late fusion."""
+"""What the two PlantGraphNets that classify windows share: their graphs, and late fusion."""
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor

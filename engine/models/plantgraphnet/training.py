@@ -1,6 +1,6 @@
-"""How the two PlantGraphNets are sized and trained.
+"""How the two PlantGraphNets that classify windows are sized and trained.
 
-The paper's has its paper's settings. The default's were chosen on folds of Vust's training stands.
+The paper's has its paper's settings. The other's were chosen on folds of Vust's training stands.
 """
 
 import math
@@ -10,12 +10,12 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from ...errors import CallunaError
 from ...geo.grid import round_up
 from ...geo.patch import Patch, random_view
 from ..layers.backbone import Backbone
 from ..trainer import Example, JobSummary, Recipe, Trainer
 from . import frozen, paper
+from .region_training import require_a_branch
 
 BACKBONE = "resnet50.a1_in1k"
 _PAPER_WINDOW = 150
@@ -34,10 +34,10 @@ class _PlantGraphNetTrainer(Trainer):
 
     def _branches(self, summary: JobSummary) -> tuple[str | None, str | None]:
         """The backbone and the kind of graph, each None if it is left out."""
-        if set(self.parts) <= set(summary.without):
-            raise CallunaError("PlantGraphNet needs its graph or its image branch. Keep one.")
+        require_a_branch(summary)
         backbone = None if "image" in summary.without else summary.backbone or BACKBONE
-        return backbone, None if "graph" in summary.without else summary.graph
+        graph = summary.graph or "keypoints"
+        return backbone, None if "graph" in summary.without else graph
 
 
 class PaperTrainer(_PlantGraphNetTrainer):

@@ -16,9 +16,10 @@ from engine.data.source import MarkedPatch
 from engine.geo.patch import TURNS, Patch, turned, turned_places
 from engine.geo.sensor import Sensor
 from engine.models.fast import solvers
+from engine.models.fast.cached import Samples
 from engine.models.fast.imputation import BandImputer
 from engine.models.fast.scales import WEIGHTS, choose_scales
-from engine.models.fast.training import FastTrainer, Samples
+from engine.models.fast.training import FastTrainer
 from engine.models.fast.trunk import Trunk
 from engine.models.layers.backbone import pretrained
 from engine.models.layers.smoothing import smooth_along_colour

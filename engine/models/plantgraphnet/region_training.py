@@ -1,0 +1,101 @@
+"""How the default PlantGraphNet for layers learns. Its constants were chosen with the network's."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import accumulate
+
+import numpy as np
+import torch
+
+from ...errors import CallunaError
+from ...geo.patch import Patch
+from ..fast.cached import CachedTrainer, Samples, shrinkage_for
+from ..fast.features import as_rows
+from ..fast.scales import BLOCK, choose_scales, context_weight
+from ..layers.discriminant import STD_FLOOR, principal_axes
+from ..layers.scaling import Standardise
+from ..trainer import JobSummary
+from .regions import HOPS, LOOKS, NODE_STAGES, Config, GraphBranch, RegionPredictor
+
+_NEAR_WEIGHT = 0.05  # of the first hop's vote
+_FAR_SHARE = 2 / 3  # of the fast model's weight for context: the last hop's vote
+_SQUARES_FOR_LOOKS, _SQUARES_AT_ONCE = 96, 16  # these bound time and memory
+_LEAST_SIZE = 0.3  # in blocks: a smaller node's means are mostly noise
+
+
+def require_a_branch(summary: JobSummary) -> None:
+    if {"graph", "image"} <= set(summary.without):
+        raise CallunaError("PlantGraphNet needs its graph or its image branch. Keep one.")
+
+
+class RegionTrainer(CachedTrainer):
+    predictor_type = RegionPredictor
+    predictor: RegionPredictor
+    options = ("graph",)
+    parts = ("graph", "image")
+
+    def configure(self, summary: JobSummary) -> Config:
+        require_a_branch(summary)
+        scales = choose_scales(summary.sensor, self.class_widths.tolist())
+        return Config(
+            shrink=scales.shrink,
+            cell=scales.cell,
+            stages=max(scales.stages, NODE_STAGES),
+            image="image" not in summary.without,
+            graph="graph" not in summary.without,
+        )
+
+    @torch.no_grad()
+    def fit_to_site(self, squares: Sequence[Patch], rng: np.random.Generator) -> None:
+        if graph := self.predictor.network.graph:
+            self._fit_looks(graph, squares[:_SQUARES_FOR_LOOKS])
+        super().fit_to_site(squares, rng)
+
+    def _fit_looks(self, graph: GraphBranch, squares: Sequence[Patch]) -> None:
+        """The principal components of the site's nodes, with a mean variance of 1."""
+        predictor, found = self.predictor, []
+        for start in range(0, len(squares), _SQUARES_AT_ONCE):
+            some = squares[start : start + _SQUARES_AT_ONCE]
+            some = [square.crop(square.box.snapped(predictor.layout.step)) for square in some]
+            batch = predictor.preprocessor.to_batch(some)
+            cells = predictor.network.extractor(batch)
+            nodes, means, _ = graph.nodes_of(cells.local[0], cells.trunk, batch["cover"])
+            sizes = nodes.sizes[:, 0]
+            found.append(means[sizes >= _LEAST_SIZE * sizes.max()].cpu())
+        means, scale = torch.cat(found), Standardise(graph.looks.in_features)
+        scale.fit(means.numpy(), floor=STD_FLOOR)
+        standard = scale(means).numpy()
+        axes = torch.zeros(LOOKS, standard.shape[1])
+        principal = principal_axes(standard)[:LOOKS]
+        axes[: len(principal)] = torch.from_numpy(principal)
+        weight = axes * scale.gain / (float((standard @ axes.numpy().T).std()) or 1)
+        graph.looks.load_state_dict({"weight": weight, "bias": -weight @ scale.mean})
+
+    def classifiers(
+        self, labelled: Samples, pixels: float, rng: np.random.Generator
+    ) -> list[Callable[[], None]]:
+        network, config = self.predictor.network, self.predictor.config
+        network.regression.weight.zero_()
+        network.regression.bias.zero_()
+        embedded = as_rows(network.embedded(labelled.features)).numpy()
+        shrinkages = [shrinkage_for(pixels, side * config.shrink) for side in _read_sides()]
+        fits: list[Callable[[], None]] = [
+            partial(network.reduce.fit, embedded, labelled.classes, shrinkages[0])
+        ]
+        if config.image:
+            fits.append(partial(self.fit_regression, labelled))
+        if graph := network.graph:
+            far_weight = _FAR_SHARE * context_weight(self.class_widths.min())
+            graph.weights.copy_(torch.tensor([_NEAR_WEIGHT, far_weight]))
+            for classifier, state, shrinkage in zip(
+                graph.classifiers, labelled.features.contexts, shrinkages, strict=True
+            ):
+                values = as_rows([state]).numpy()
+                fits.append(partial(classifier.fit, values, labelled.classes, shrinkage))
+        return fits
+
+
+def _read_sides() -> list[int]:
+    """About how wide the ground is that each classifier hears from, in pixels of the photo."""
+    reaches = accumulate(hop.distance for hop in HOPS)
+    return [(reach + 2) * BLOCK for reach, hop in zip(reaches, HOPS, strict=True) if hop.is_read]
