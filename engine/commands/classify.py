@@ -1,29 +1,22 @@
 """The Classify task."""
 
 import time
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack
-from functools import partial
-from pathlib import Path
 
 import numpy as np
 
-from ..errors import CallunaError
+from ..errors import CallunaError, listing
 from ..geo.areas import square_metres
-from ..geo.grid import Grid
 from ..geo.imagery.conform import conform
+from ..geo.imagery.damage import Damage
 from ..geo.imagery.grouping import one_image, separate_layers
 from ..geo.imagery.relighting import Lighting, light_for_model
 from ..geo.imagery.stack import Stack, open_stack
-from ..geo.labels.footprint import MappedFootprint
-from ..geo.legend import Legend
-from ..geo.maps.files import CELL_TAG, Band, require_no_imagery, write_band
 from ..io.outputs import staging
-from ..mapping.pieces import Piece, map_pieces
-from ..mapping.provenance import provenance
-from ..mapping.region import choose_region, on_image_pixels
+from ..mapping.drawing import Drawing, Totals
+from ..mapping.in_parts import draw_in_parts
+from ..mapping.pieces import map_pieces
 from ..models.card import known_grounds, read_card
-from ..models.file import Model, load_model
+from ..models.file import load_model
 from ..runtime import progress
 from ..runtime.distributed import DistributedContext, distributed_context
 from ..runtime.launch import launch, needs_launch
@@ -37,19 +30,35 @@ _MOST_UNFAMILIAR = 0.25  # by judgement: a map with more gets a warning
 def run(job: Classify) -> Result:
     if needs_launch(job.devices):
         return launch(job, job.devices, job.device)
-    card = read_card(job.model_file)
-    image, overrides = one_image(job.image), Overrides.of(job)
-    as_in_training = partial(conform, trained=card.sensor, overrides=overrides)
+    card, overrides = read_card(job.model_file), Overrides.of(job)
+    damage = Damage() if job.is_in_parts else None
+    image, lidar = one_image(job.image, damage), separate_layers(job.lidar, damage)
+
+    def as_in_training(stack: Stack) -> None:
+        for raster in stack.rasters:
+            raster.damage = damage
+        conform(stack, card.sensor, overrides)
+
     with (
         distributed_context(job.device) as context,
-        open_stack(image, separate_layers(job.lidar), overrides, as_in_training) as stack,
+        open_stack(image, lidar, overrides, as_in_training) as stack,
     ):
         light = Lighting()
         if not job.keep_light:
             light = light_for_model(stack, known_grounds(card), card.sensor)
-        result = draw_map(job, load_model(job.model_file, context.device), stack, context)
-    if not result:
-        return result
+        began = time.monotonic()
+        drawing = Drawing(job, load_model(job.model_file, context.device), stack)
+        drawn = draw_in_parts(drawing, damage, context) if damage else _draw_whole(drawing, context)
+    if not drawn:
+        return {}
+    totals, damaged = drawn
+    if damaged:
+        raise CallunaError(
+            f"{len(damaged):,} input file(s) could not be read whole: {listing(damaged, 100)}. "
+            f"{job.out} has all the rest, and no data there. Copy or export them again, and "
+            "repeat the command: it maps only their parts."
+        )
+    result = _result(drawing, totals, time.monotonic() - began)
     doubts = [light.doubt] if light.doubt else []
     if (share := result["unfamiliar_share"]) > _MOST_UNFAMILIAR:
         doubts.append(f"{share:.0%} of {stack.main.path} is unlike anything labelled.")
@@ -63,67 +72,21 @@ def run(job: Classify) -> Result:
     return {**result, "light_matched": bool(light.matched), "may_not_hold": bool(doubts)}
 
 
-def draw_map(job: Classify, model: Model, stack: Stack, context: DistributedContext) -> Result:
-    began = time.monotonic()
-    layout, legend = model.predictor.layout, model.card.legend
-    region = choose_region(stack.grid, layout.cell, job.extent, job.mask, stack.main.path)
-    pieces = map_pieces(job, model, stack, region, context)
+def _draw_whole(drawing: Drawing, context: DistributedContext) -> tuple[Totals, list[str]] | None:
+    """In one file for each output, which the main rank writes."""
+    pieces = map_pieces(drawing.job, drawing.model, drawing.stack, drawing.region, context)
     if not context.is_main:
         for _ in pieces:
             pass
-        return {}
-    grid = stack.grid.scaled(layout.cell, layout.cell).cropped(region.cells)
-    final, cell_pixels = on_image_pixels(grid, stack.native)
-    tags = {
-        CELL_TAG: str(cell_pixels),
-        **provenance(stack, model.card, job.model_file, job.flight_date),
-    }
-    learnt = MappedFootprint(model.card.training.get("footprint"), stack.grid, layout.cell)
-    bands = {
-        "out": Band.of_classes(legend),
-        "confidence": Band("confidence"),
-        "unfamiliar": Band("unfamiliarity"),
-    }
-    paths: dict[str, Path] = {name: getattr(job, name) for name in bands if getattr(job, name)}
-    counts, unfamiliar = np.zeros(len(legend), np.int64), 0.0
-    with staging(stack.files) as stage, ExitStack() as opened:
-        files = {}
-        for name, path in paths.items():
-            draft = stage.draft(path)
-            require_no_imagery(path)
-            late_tags = learnt.tags if name == "out" else dict
-            writing = write_band(draft, bands[name], grid, final, tags, late_tags)
-            files[name] = opened.enter_context(writing)
-
-        def write(piece: Piece) -> None:
-            for name, layer in piece.layers.items():
-                files[name](piece.cells.within(region.cells), layer)
-            learnt.add(piece.cells, piece.layers["out"] != legend.nodata)
-
-        with ThreadPoolExecutor(1) as writer:
-            written: Future[None] = writer.submit(lambda: None)
-            for piece in pieces:
-                written.result()
-                written = writer.submit(write, piece)
-                counts, unfamiliar = counts + piece.counts, unfamiliar + piece.unfamiliar
-            written.result()
-        if not counts.any():
-            raise CallunaError(
-                f"There is nothing to map: {stack.main.path} has no valid pixel"
-                f"{' in that area' if job.extent or job.mask else ''}"
-                f"{' that the LiDAR covers' if job.lidar else ''}. Check its nodata value and mask."
-            )
-    return _result(paths, legend, grid, counts, unfamiliar, time.monotonic() - began)
+        return None
+    with staging(drawing.stack.files) as stage:
+        totals = drawing.write(drawing.drafts(stage), drawing.region.cells, pieces)
+        drawing.require_mapped_cells(totals)
+    return totals, []
 
 
-def _result(
-    paths: dict[str, Path],
-    legend: Legend,
-    grid: Grid,
-    counts: np.ndarray,
-    unfamiliar: float,
-    seconds: float,
-) -> Result:
+def _result(drawing: Drawing, totals: Totals, seconds: float) -> Result:
+    legend, grid, counts = drawing.model.card.legend, drawing.grid, np.array(totals.counts)
     whole = (
         float(square_metres(np.array([grid.box.polygon]), grid)[0]) if grid.pixel_metres else None
     )
@@ -132,11 +95,11 @@ def _result(
         {**entry, "share": count / counts.sum(), "area_m2": cell_area and count * cell_area}
         for entry, count in zip(legend.described, counts.tolist(), strict=True)
     ]
-    share = unfamiliar / counts.sum()
+    share = totals.unfamiliar / counts.sum()
     width = max(map(len, legend.titles))
     lines = [f"  {entry['title']:<{width}} {entry['share']:6.1%}" for entry in classes]
     lines.append(f"{share:.1%} of the mapped area is unlike anything labelled.")
-    outputs = {"map" if name == "out" else name: str(path) for name, path in paths.items()}
+    outputs = {"map" if name == "out" else name: str(path) for name, path in drawing.paths.items()}
     lines += [f"{name.capitalize()}: {path}" for name, path in outputs.items()]
     return {
         **outputs,

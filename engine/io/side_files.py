@@ -35,13 +35,13 @@ def replace_with_side_files(out: Path, draft: Path) -> None:
             locked.replace(new, old)
         else:
             old.unlink(missing_ok=True)
-    if out.suffix.lower() in (".tif", ".tiff") and not same_legend:
+    if out.suffix.lower() in (".tif", ".tiff", ".vrt") and not same_legend:
         _set_style_aside(out)
 
 
 def _legend(raster: Path) -> list[bytes]:
     """The cells of its attribute table. QGIS adds statistics to the rest of that file."""
-    table = Path(f"{raster}{_LEGEND}")
+    table = raster if raster.suffix.lower() == ".vrt" else Path(f"{raster}{_LEGEND}")
     return re.findall(b"<F>(.*?)</F>", table.read_bytes()) if table.exists() else []
 
 

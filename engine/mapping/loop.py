@@ -1,7 +1,7 @@
 """The one loop that turns imagery into class scores, a tile at a time."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 
@@ -63,9 +63,16 @@ def score_tiles(
     A cell's scores do not depend on the box that it falls in.
     """
     places = [(stack, box) for box in boxes]
+    return score_places(predictor, places, stage, *route_of(predictor, by_window=by_window))
+
+
+def route_of(
+    predictor: Predictor, *, by_window: bool
+) -> tuple[Callable[[Patch], Scores], Callable[[Patch], Patch]]:
+    """What scores a tile, and what reduces its bands first."""
     if by_window:
-        return score_places(predictor, places, stage, predictor.predict_tile_by_window, _all_bands)
-    return score_places(predictor, places, stage, predictor.predict_tile, predictor.band_reducer())
+        return predictor.predict_tile_by_window, _all_bands
+    return predictor.predict_tile, predictor.band_reducer()
 
 
 def _all_bands(patch: Patch) -> Patch:
@@ -80,6 +87,18 @@ def score_places(
     reduce_bands: Callable[[Patch], Patch],
 ) -> Iterator[ScoredTile | None]:
     """The same for boxes of any stacks, by one of the predictor's routes."""
+    with closing(score_stream(predictor, places, route, reduce_bands, len(places))) as tiles:
+        yield from progress.track(tiles, stage, len(places))
+
+
+def score_stream(
+    predictor: Predictor,
+    places: Iterable[tuple[Stack, Box]],
+    route: Callable[[Patch], Scores],
+    reduce_bands: Callable[[Patch], Patch],
+    most_workers: int = _MOST_WORKERS,
+) -> Generator[ScoredTile | None]:
+    """The same for places that are asked for only a few ahead."""
     layout = predictor.eval().layout
 
     def read(place: tuple[Stack, Box]) -> tuple[Box, Patch] | None:
@@ -93,13 +112,13 @@ def score_places(
         box, patch = tile
         return ScoredTile(box.in_cells(layout.cell), valid_cells(patch, layout), route(patch))
 
-    with shared_cores(min(len(places), _MOST_WORKERS)) as workers:
+    with shared_cores(min(most_workers, _MOST_WORKERS)) as workers:
         if predictor.device.type == "cpu":
             tiles = prefetch(lambda place: score(read(place)), places, workers)
         else:
             tiles = (score(tile) for tile in prefetch(read, places, workers))
         with closing(tiles):
-            yield from progress.track(tiles, stage, len(places))
+            yield from tiles
 
 
 def read_with_halo(

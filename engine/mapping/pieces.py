@@ -34,18 +34,18 @@ class Piece:
 def map_pieces(
     job: Classify, model: Model, stack: Stack, region: Region, context: DistributedContext
 ) -> Iterator[Piece]:
-    """Each rank scores its share of the tiles. The pieces are gathered after each round."""
+    """Each rank scores its share of the tiles. The main rank gets the pieces after each round."""
     boxes = region.boxes(tile_side(model.predictor, job.tile, by_window=job.by_window))
     mine = context.share(boxes)
     tiles = score_tiles(model.predictor, stack, mine, "Mapping", by_window=job.by_window)
     for tile in tiles:
-        yield from filter(None, context.gather(tile and _finish(job, model, tile, region)))
+        yield from filter(None, context.collect(tile and finish(job, model, tile, region)))
     if len(mine) < math.ceil(len(boxes) / context.size):
-        yield from filter(None, context.gather(None))
+        yield from filter(None, context.collect(None))
 
 
 @torch.inference_mode()
-def _finish(job: Classify, model: Model, tile: ScoredTile, region: Region) -> Piece | None:
+def finish(job: Classify, model: Model, tile: ScoredTile, region: Region) -> Piece | None:
     cells = tile.cells.clipped(region.cells)
     if cells.empty:
         return None

@@ -1,7 +1,7 @@
 """The part of an image that is to be mapped."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -26,6 +26,9 @@ class Region:
             return list(self.cells.in_pixels(self.cell).tiles(side))
         boxes = (box.clipped(self.cells) for box in self.mask.boxes(side // self.cell))
         return [box.in_pixels(self.cell) for box in boxes if not box.empty]
+
+    def part(self, pixels: Box) -> Region:
+        return replace(self, cells=self.cells.clipped(pixels.in_cells(self.cell)))
 
     def covers(self, cells: Box) -> np.ndarray | bool:
         return self.mask is None or self.mask.paint_shapes(cells) >= 0

@@ -1,7 +1,7 @@
 """The confidence and unfamiliarity rasters that Classify writes with a map."""
 
 import os
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
@@ -44,8 +44,8 @@ def find_companion(mapped: ClassMap, role: str) -> Path | None:
     """The one raster beside the map that records the same model, image and day."""
     if _MODEL_TAG not in mapped.dataset.tags() or not os.access(mapped.folder, os.R_OK):
         return None
-    found = []
-    for path in islice(mapped.folder.glob("*.tif"), _MOST_TRIED):
+    found, rasters = [], chain(mapped.folder.glob("*.vrt"), mapped.folder.glob("*.tif"))
+    for path in islice(rasters, _MOST_TRIED):
         try:
             with open_dataset(path) as dataset:
                 found += [path] if _belongs_to(dataset, mapped, role) else []

@@ -1,10 +1,12 @@
 """The processes that share a job: one, or the ranks that torchrun started."""
 
 import gc
+import secrets
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
+from itertools import repeat, takewhile
 from typing import Any
 
 import torch
@@ -39,6 +41,23 @@ class DistributedContext:
         items: list[Any] = [None] * self.size
         distributed.all_gather_object(items, item)
         return items
+
+    def collect[T](self, item: T) -> list[T]:
+        """Every rank's item on the main rank, and nothing on the others."""
+        if self.size == 1:
+            return [item]
+        items: list[Any] = [None] * self.size
+        distributed.gather_object(item, items if self.is_main else None, dst=0)
+        return items if self.is_main else []
+
+    def claim(self, count: int) -> Iterator[int]:
+        """The numbers of jobs, each given to whichever rank asks next. All ranks call this."""
+        if self.size == 1:
+            return iter(range(count))
+        counter = self.gather(secrets.token_hex())[0]  # a restarted job has the same store
+        store, _, _ = next(distributed.rendezvous("env://", timeout=_PATIENCE))
+        numbers = (store.add(counter, 1) - 1 for _ in repeat(None))
+        return takewhile(lambda number: number < count, numbers)
 
     def join[T](self, results: Sequence[T]) -> list[T]:
         """Undo `share`: every rank's results, in the order of the whole list."""

@@ -62,7 +62,8 @@ def launch(task: Task, devices: int, wanted_device: str) -> Result:
     causes = [line.strip() for line in lines if re.search(r"\w+Error: \S|Signal \d+", line)]
     raise CallunaError(
         f"One of the {devices} processes died ({causes[0] if causes else 'no cause given'}). "
-        "Check the machine's memory; training goes on from its last epoch with --resume."
+        "Check the machine's memory. Training goes on from its last epoch with --resume, and "
+        "mapping to a .vrt from its last part."
     )
 
 

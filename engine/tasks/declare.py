@@ -55,6 +55,7 @@ class Parameter:
     limits: tuple[float, float] | None = None
     of: str = ""  # the layer parameter that a field or a list of classes belongs to
     suffix: str = ""  # of a file
+    other_suffix: str = ""  # that an output may have instead
     beside: str = ""  # an output is written unasked, under the main one's name with this ending
     advanced: bool = False
     headless: bool = False  # QGIS has no use for it
@@ -152,11 +153,12 @@ class Task:
             raise CallunaError(f"{path} is a {found}. Choose another name for {parameter.flag}.")
         if parameter.kind is Kind.NEW_FOLDER:
             return
-        is_usual = has_ending(path, parameter.suffix)
+        endings = list(filter(None, [parameter.suffix, parameter.other_suffix]))
+        is_usual = any(has_ending(path, ending) for ending in endings)
         if path.suffix and not is_usual and parameter.kind is not Kind.NEW_FILE:
             raise CallunaError(
                 f"{path} has the wrong ending. Give {parameter.flag} a name that ends in "
-                f".{parameter.suffix}."
+                f".{' or .'.join(endings)}."
             )
         # Only a name that the user gave, with the output's own ending, asks to replace any file.
         is_meant = is_usual and parameter.name not in self._unasked

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from ..errors import CallunaError
 from . import common, reading
-from .declare import Kind, Task, option
+from .declare import OUTPUTS, Kind, Task, option
+from .replacing import has_ending
 
 
 @dataclass
@@ -64,19 +65,33 @@ class Classify(Task):
     )
     device: str = common.device()
     devices: int = common.devices()
-    out: Path = option(Kind.NEW_RASTER, "Map", "The GeoTIFF to write.", required=True, suffix="tif")
+    out: Path = option(
+        Kind.NEW_RASTER,
+        "Map",
+        "The GeoTIFF to write. A name that ends in .vrt gives a map in parts, for large areas: a "
+        "stopped run then goes on where it was.",
+        required=True,
+        suffix="tif",
+        other_suffix="vrt",
+    )
     confidence: Path | None = option(
         Kind.NEW_RASTER,
         "Confidence",
         "Also write the calibrated probability of each cell's class, from 0 to 1.",
         suffix="tif",
+        other_suffix="vrt",
     )
     unfamiliar: Path | None = option(
         Kind.NEW_RASTER,
         "Unfamiliar ground",
         "Also write how unlike anything labelled each cell is. Above 1, do not trust its class.",
         suffix="tif",
+        other_suffix="vrt",
     )
+
+    @property
+    def is_in_parts(self) -> bool:
+        return has_ending(self.out, "vrt")
 
     def check(self) -> None:
         try:
@@ -87,6 +102,12 @@ class Classify(Task):
                 f"--flight-date is '{self.flight_date}'. Write it year first, as 2026-06-30."
             ) from error
         super().check()
+        for parameter, path in self.paths(OUTPUTS):
+            if has_ending(path, "vrt") != self.is_in_parts:
+                raise CallunaError(
+                    f"{path} and {self.out} differ in format. Give {parameter.flag} the map's "
+                    "ending."
+                )
 
 
 @dataclass

@@ -4,12 +4,14 @@ The tag cannot be trusted either way: GDAL calls any fourth byte band alpha, nea
 other programs drop the tag from a true one.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 from rasterio.enums import ColorInterp
+from rasterio.errors import RasterioError
 from rasterio.io import DatasetReader
 
 from ...tasks.names import fold
@@ -49,10 +51,16 @@ def find_alpha(dataset: DatasetReader) -> Alpha | None:
 
 
 def _probes_with_values(dataset: DatasetReader, index: int) -> Iterator[np.ndarray]:
-    for box in probe_boxes(dataset):
-        values = np.nan_to_num(dataset.read(index, window=box.window, out_dtype=np.float32))
+    for probe in _probes(dataset, [index]):
+        values = np.nan_to_num(probe[0])
         if (values > 0).any():
             yield values
+
+
+def _probes(dataset: DatasetReader, indexes: Sequence[int]) -> Iterator[np.ndarray]:
+    for box in probe_boxes(dataset):
+        with suppress(RasterioError):  # damage is dealt with where it is read
+            yield dataset.read(indexes, window=box.window, out_dtype=np.float32)
 
 
 def _is_opacity(probes: list[np.ndarray], opaque: float) -> bool:
@@ -74,12 +82,11 @@ def _untagged_alpha(dataset: DatasetReader) -> Alpha | None:
     levels: set[float] = set()
     allowed = (*_OPAQUE_VALUES, 1) if "float" in dataset.dtypes[-1] else _OPAQUE_VALUES
     others_vary = False
-    for box in islice(probe_boxes(dataset), _UNTAGGED_PROBES):
-        last = dataset.read(dataset.count, window=box.window)
+    for probe in islice(_probes(dataset, dataset.indexes), _UNTAGGED_PROBES):
+        others, last = probe[:-1], probe[-1]
         levels.update(np.unique(last[last != 0]).tolist())
         if len(levels) > 1 or not levels <= set(allowed):
             return None
-        others = dataset.read(dataset.indexes[:-1], window=box.window, out_dtype=np.float32)
         hidden = np.nan_to_num(others[:, last == 0])
         if hidden.size and np.ptp(hidden, axis=1).any():
             return None

@@ -18,6 +18,7 @@ from ...tasks.limits import MAX_IMAGE_FILES
 from ..datasets import open_dataset, reading
 from ..grid import Box, Grid
 from .bands import is_camera_band, name_in
+from .damage import Damage
 from .joining import File, Joined, Tile, join
 
 Pair = tuple[int, int]
@@ -39,18 +40,18 @@ def separate_images(paths: Sequence[Path], label_files: int = 1) -> list[Path | 
     return [_joined(group) for group in groups]
 
 
-def separate_layers(paths: Sequence[Path]) -> list[Path | Joined]:
+def separate_layers(paths: Sequence[Path], damage: Damage | None = None) -> list[Path | Joined]:
     """LiDAR layers, each with its tiles joined."""
     if len(paths) < 2:
         return list(paths)
-    return [_joined(group) for group in _mosaics([[file] for file in _read(paths)])]
+    return [_joined(group) for group in _mosaics([[file] for file in _read(paths, damage)])]
 
 
-def one_image(paths: Sequence[Path]) -> Path | Joined | None:
-    """The bands or tiles of one flight."""
+def one_image(paths: Sequence[Path], damage: Damage | None = None) -> Path | Joined | None:
+    """The bands or tiles of one flight. Given `damage`, a file that does not open is left out."""
     if len(paths) < 2:
         return next(iter(paths), None)
-    tiles = _with_bands_joined(_read(paths))
+    tiles = _with_bands_joined(_read(paths, damage))
     first = tiles[0][0]
     for tile in tiles:
         if difference := _difference(tiles[0], tile):
@@ -74,13 +75,21 @@ def one_image(paths: Sequence[Path]) -> Path | Joined | None:
     return _joined(tiles)
 
 
-def _read(paths: Sequence[Path]) -> list[File]:
+def _read(paths: Sequence[Path], damage: Damage | None = None) -> list[File]:
     if len(paths) > MAX_IMAGE_FILES:
         raise CallunaError(
             f"{len(paths):,} rasters were given; the limit is {MAX_IMAGE_FILES:,}. Join them "
             "first (Raster > Miscellaneous > Build Virtual Raster, or gdalbuildvrt)."
         )
-    return [File.read(path) for path in dict.fromkeys(paths)]
+    files = []
+    for path in dict.fromkeys(paths):
+        try:
+            files.append(File.read(path))
+        except CallunaError:
+            if damage is None or (path == paths[-1] and not files):
+                raise
+            damage.unopened.append(str(path))
+    return files
 
 
 def _joined(tiles: Sequence[Tile]) -> Path | Joined:

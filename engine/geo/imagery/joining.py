@@ -9,13 +9,13 @@ from xml.etree.ElementTree import Element, SubElement, tostring  # nosec B405: w
 import numpy as np
 import rasterio
 import shapely
-from rasterio.dtypes import dtype_rev, typename_fwd
 from rasterio.enums import ColorInterp, MaskFlags
 from rasterio.io import DatasetReader
 
 from ..datasets import open_dataset
 from ..grid import Box, Grid
 from ..placement import grid_of
+from ..vrt import add_band, add_rectangle, add_tags, new_vrt
 
 _DOMAINS = ("", "ENVI", "IMAGERY", "IMAGE_STRUCTURE")  # with dates, wavelengths and bit depths
 _NEGLIGIBLE_PIXELS = 0.5  # of area, which rounding leaves between tiles
@@ -96,9 +96,7 @@ def join(tiles: Sequence[Tile]) -> Path | Joined:
     has_gaps = grid.width * grid.height - covered > _NEGLIGIBLE_PIXELS
     overlaps = shapely.area(outlines).sum() - covered > _NEGLIGIBLE_PIXELS
 
-    root = Element("VRTDataset", rasterXSize=str(grid.width), rasterYSize=str(grid.height))
-    SubElement(root, "SRS").text = grid.crs.to_wkt() if grid.crs else ""
-    SubElement(root, "GeoTransform").text = ",".join(map(repr, grid.transform.to_gdal()))
+    root = new_vrt(grid)
     _add_tags(root, files[0].tags[0])
     for position, first in enumerate(tiles[0]):
         for band in first.bands:
@@ -122,9 +120,7 @@ def join(tiles: Sequence[Tile]) -> Path | Joined:
 
 
 def _add_band(root: Element, band: FileBand, tags: Tags) -> Element:
-    number = len(root.findall("VRTRasterBand")) + 1
-    kind = typename_fwd[dtype_rev[band.dtype]]
-    element = SubElement(root, "VRTRasterBand", dataType=kind, band=str(number))
+    element = add_band(root, band.dtype)
     for name, value in {
         "Description": band.description,
         "ColorInterp": band.role.name,
@@ -141,9 +137,7 @@ def _add_band(root: Element, band: FileBand, tags: Tags) -> Element:
 
 def _add_tags(element: Element, tags: Tags) -> None:
     for domain, own in tags.items():
-        metadata = SubElement(element, "Metadata", domain=domain)
-        for key, value in own.items():
-            SubElement(metadata, "MDI", key=key).text = value
+        add_tags(element, own, domain)
 
 
 def _add_source(band: Element, file: File, number: str, grid: Grid, is_masked: bool) -> Element:
@@ -157,9 +151,6 @@ def _add_source(band: Element, file: File, number: str, grid: Grid, is_masked: b
         left, top, sizes = round(left), round(top), (sizes[0], sizes[0])
     else:
         source.set("resampling", "bilinear")
-    for name, corner, size in zip(
-        ("SrcRect", "DstRect"), ((0, 0), (left, top)), sizes, strict=True
-    ):
-        values = map(str, (*corner, *size))
-        SubElement(source, name, dict(zip(("xOff", "yOff", "xSize", "ySize"), values, strict=True)))
+    add_rectangle(source, "SrcRect", 0, 0, *sizes[0])
+    add_rectangle(source, "DstRect", left, top, *sizes[1])
     return source

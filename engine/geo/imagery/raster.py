@@ -3,14 +3,16 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from threading import Lock
 
 import numpy as np
+import shapely
 from rasterio.enums import ColorInterp, MaskFlags
+from rasterio.errors import RasterioError
 from rasterio.io import DatasetReader
 from rasterio.vrt import WarpedVRT
 
@@ -24,7 +26,9 @@ from ..placement import grid_of
 from . import bands
 from .alpha import find_alpha
 from .border import Border
+from .damage import Damage
 from .joining import Joined, open_raster, path_of
+from .sources import Sources
 from .warping import touched_by, warp
 
 # No sensor measures beyond these, so they mark a gap whether or not the file says so.
@@ -55,16 +59,18 @@ class Raster:
         self.dataset = dataset = open_raster(self._file)
         _require_measurements(path, dataset, chosen_bands)
         self.file_name = _file_name(path, dataset)
-        self.grid = grid_of(dataset)
+        self._files = [str(path), *dataset.files]
+        self.grid, self.sources = grid_of(dataset), Sources(dataset)
         self._is_image = is_image
         self._stored_dtype = np.result_type(*set(dataset.dtypes))
+        self._is_virtual = dataset.driver == "VRT"
         self._is_lossy = is_lossy(dataset)
         self._given_nodata = nodata
+        self.damage: Damage | None = None  # given one, what cannot be read counts as missing
         self.zero_is_a_gap = False  # for elevations, whose reader decides this
         flags = dataset.mask_flag_enums[0]
         self._has_mask = MaskFlags.per_dataset in flags and MaskFlags.alpha not in flags
-        with reading(path):
-            alpha = find_alpha(dataset)
+        alpha = find_alpha(dataset)
         self.alpha = alpha if alpha and (is_image or alpha.is_declared) else None
         # A dataset serves one thread at a time, so each reader borrows its own. Readers of a file
         # in strips take turns instead, as they would all decode the same ones.
@@ -151,6 +157,10 @@ class Raster:
                 return _padded(*self._measured(stored, valid), inside, box)
         return np.zeros((self.count, *box.shape), self.dtype), np.zeros(box.shape, bool)
 
+    def outline_of(self, box: Box, grid: Grid) -> shapely.Geometry:
+        """A box of any grid, in this raster's pixels."""
+        return box.polygon if grid is self.grid else grid.cropped(box).outline_on(self.grid)
+
     def read_every(self, step: int, box: Box) -> tuple[np.ndarray, np.ndarray]:
         """The same for every `step`th pixel of a box inside the raster, borders included."""
         rows, columns = (max(1, size // step) for size in box.shape)
@@ -160,7 +170,29 @@ class Raster:
         self, box: Box, grid: Grid | None, shape: tuple[int, int] | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
         """The numbers in the file, and where its alpha band and mask show them."""
-        shape = shape or box.shape
+        try:
+            return self._read_stored(box, grid, shape or box.shape)
+        except CallunaError:
+            if self.damage is None:
+                raise
+        stored = np.zeros((self.count, *box.shape), self._stored_dtype)
+        shown = np.zeros(box.shape, bool)
+
+        def read(part: Box) -> tuple[np.ndarray, np.ndarray]:
+            return self._read_stored(part, grid, part.shape)
+
+        self.damage.salvage(read, box, grid or self.grid, self._files, into=(stored, shown))
+        if shape is None:
+            return stored, shown
+        sizes = zip(box.shape, shape, strict=True)
+        kept = np.ix_(*(np.arange(wanted) * size // wanted for size, wanted in sizes))
+        return stored[:, *kept], shown[kept]
+
+    def _read_stored(
+        self, box: Box, grid: Grid | None, shape: tuple[int, int]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        if isinstance(self._file, Path) and self._is_virtual:  # joined files have been opened
+            self.sources.require_open(self.outline_of(box, grid or self.grid))
         part = {"window": box.window, "out_shape": shape}
         with (
             self._readers.admitted(),
@@ -302,7 +334,9 @@ class Raster:
         if not is_signed or self.alpha or self._has_mask:
             return None
         size = tuple(min(side, 1024) for side in source.shape)
-        lowest = float(np.nan_to_num(source.read(1, out_shape=size)).min())
+        lowest = 0.0
+        with suppress(RasterioError):  # damage is dealt with where it is read
+            lowest = float(np.nan_to_num(source.read(1, out_shape=size)).min())
         return lowest if lowest <= _LOWEST_MEASURED else -9999
 
 

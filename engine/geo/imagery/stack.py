@@ -66,15 +66,17 @@ class Stack:
         return self.lidar_bands + (self.image.count if self.image else 0)
 
     @property
+    def rasters(self) -> list[Raster]:
+        return list(filter(None, [self.image, *(layer.raster for layer in self.lidar)]))
+
+    @property
     def names(self) -> list[str]:
         """Of its files, without their folders."""
-        rasters = [self.image, *(layer.raster for layer in self.lidar)]
-        return [raster.file_name for raster in rasters if raster]
+        return [raster.file_name for raster in self.rasters]
 
     @property
     def files(self) -> list[str]:
-        rasters = [self.main, *(layer.raster for layer in self.lidar)]
-        return [file for raster in rasters for file in raster.dataset.files]
+        return [file for raster in self.rasters for file in raster.dataset.files]
 
     def _require_overlap(self, raster: Raster) -> None:
         moved = raster.grid.outline_on(self.native)

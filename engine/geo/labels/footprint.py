@@ -3,6 +3,7 @@
 import base64
 import json
 import zlib
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -69,6 +70,11 @@ class MappedFootprint:
             mapped = shapely.union_all([shapely.geometry.shape(outline) for outline, _ in traced])
             parts = only_areas(shapely.intersection(only_areas(near), mapped))
             self._parts.append(parts[shapely.area(parts) > 0])
+
+    def add_tagged(self, tags: Mapping[str, str]) -> None:
+        """What another gathered, for a part of the same map."""
+        if FOOTPRINT_TAG in tags:
+            self._parts.append(footprint_shapes(json.loads(tags[FOOTPRINT_TAG]), self._pixels))
 
     def tags(self) -> dict[str, str]:
         shapes = np.concatenate(self._parts)

@@ -145,19 +145,33 @@ def _create(path: Path, band: Band, grid: Grid, tags: Mapping[str, str]) -> Data
     if band.unit:
         dataset.set_band_unit(1, band.unit)
     if legend := band.legend:
-        colours = {c: (*rgb(h), 255) for c, h in zip(legend.codes, legend.colours, strict=True)}
-        dataset.write_colormap(1, {legend.nodata: (0, 0, 0, 0), **colours})
-        for entry in legend.entries:
-            names = {"CLASS": entry.name, "LATIN": entry.latin, "COMMON": entry.common}
-            dataset.update_tags(1, **{f"{k}_{entry.code}": v for k, v in names.items() if v})
+        dataset.write_colormap(1, palette(legend))
+        dataset.update_tags(1, **class_tags(legend))
     return dataset
+
+
+def palette(legend: Legend) -> dict[int, tuple[int, ...]]:
+    colours = {c: (*rgb(h), 255) for c, h in zip(legend.codes, legend.colours, strict=True)}
+    return {legend.nodata: (0, 0, 0, 0), **colours}
+
+
+def class_tags(legend: Legend) -> dict[str, str]:
+    tags = {}
+    for entry in legend.entries:
+        names = {"CLASS": entry.name, "LATIN": entry.latin, "COMMON": entry.common}
+        tags |= {f"{kind}_{entry.code}": name for kind, name in names.items() if name}
+    return tags
 
 
 def _write_attribute_table(path: Path, legend: Legend) -> None:
     """QGIS and ArcGIS take a raster's legend from this side file."""
     root = Element("PAMDataset")
-    band = SubElement(root, "PAMRasterBand", band="1")
-    table = SubElement(band, "GDALRasterAttributeTable", tableType="thematic")
+    SubElement(root, "PAMRasterBand", band="1").append(attribute_table(legend))
+    ElementTree(root).write(path, encoding="utf-8")
+
+
+def attribute_table(legend: Legend) -> Element:
+    table = Element("GDALRasterAttributeTable", tableType="thematic")
     # The numbers are GDAL's codes for a column's type and use.
     columns = [("Value", 0, 5), ("Class", 2, 2), ("Red", 0, 6), ("Green", 0, 7), ("Blue", 0, 8)]
     for index, column in enumerate(columns):
@@ -168,7 +182,7 @@ def _write_attribute_table(path: Path, legend: Legend) -> None:
         row = SubElement(table, "Row", index=str(index))
         for value in (legend.codes[index], title, *rgb(legend.colours[index])):
             SubElement(row, "F").text = str(value)
-    ElementTree(root).write(path, encoding="utf-8")
+    return table
 
 
 class ClassMap(ClassRaster):

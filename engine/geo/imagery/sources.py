@@ -1,0 +1,89 @@
+"""The files that each part of a raster takes its pixels from."""
+
+import os
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+from xml.etree import ElementTree  # nosec B405: reads only what GDAL has written
+
+import shapely
+from rasterio.io import DatasetReader
+
+from ...errors import CallunaError
+from ...tasks.stamps import stamps
+from ..datasets import open_dataset
+from ..vrt import RECTANGLE
+
+
+class _Source(NamedTuple):
+    file: str
+    band: str
+    outline: shapely.Polygon
+
+
+class Sources:
+    """A mosaic's files each have their place, in its pixels. Any other raster's cover all of it."""
+
+    def __init__(self, dataset: DatasetReader) -> None:
+        whole = shapely.box(0, 0, dataset.width, dataset.height)
+        self._sources = _of_mosaic(dataset) or [
+            _Source(file, "", whole) for file in stamps(dataset.files) or [dataset.name]
+        ]
+        self._tree = shapely.STRtree([source.outline for source in self._sources])
+        self._state_of, self._fault_of = cache(_state_of), cache(_fault_of)
+
+    def _under(self, area: shapely.Geometry) -> list[_Source]:
+        near = (self._sources[index] for index in sorted(self._tree.query(area)))
+        return [source for source in near if not source.outline.touches(area)]
+
+    def states_in(self, area: shapely.Geometry) -> list[str]:
+        """A text for each source there, which changes when that source does."""
+        return [
+            f"{self._state_of(file)} {band} {outline.bounds}"
+            for file, band, outline in self._under(area)
+        ]
+
+    def require_open(self, area: shapely.Geometry) -> None:
+        """GDAL may report a mosaic's lost file only once, and then read its ground as black."""
+        for source in self._under(area):
+            if source.band and (fault := self._fault_of(source.file)):
+                raise CallunaError(fault)
+
+
+def _of_mosaic(dataset: DatasetReader) -> list[_Source]:
+    described = dataset.driver == "VRT" and dataset.tags(ns="xml:VRT").get("xml:VRT")
+    if not described:
+        return []
+    sources = []
+    for source in ElementTree.fromstring(described).iterfind("VRTRasterBand/*[SourceBand]"):  # nosec B314
+        name, place = source.find("SourceFilename"), source.find("DstRect")
+        if source.tag == "Overview":
+            continue
+        if name is None or place is None:
+            return []
+        folder = os.path.dirname(dataset.name) if name.get("relativeToVRT") == "1" else ""
+        left, top, width, height = (float(place.attrib[key]) for key in RECTANGLE)
+        outline = shapely.box(left, top, left + width, top + height)
+        file = os.path.join(folder, name.text or "")
+        sources.append(_Source(file, source.findtext("SourceBand", ""), outline))
+    return sources
+
+
+def _fault_of(file: str) -> str:
+    """Only a plain file is tried, and not an address or a layer inside a file."""
+    if file.startswith("/vsi") or ":" in os.path.splitdrive(file)[1]:
+        return ""
+    try:
+        open_dataset(Path(file)).close()
+    except CallunaError as error:
+        return str(error)
+    return ""
+
+
+def _state_of(file: str) -> str:
+    """With those of its own sources."""
+    inner = []
+    if file.lower().endswith(".vrt") and os.path.isfile(file) and not _fault_of(file):
+        with open_dataset(Path(file)) as dataset:
+            inner = dataset.files[1:]
+    return " ".join([str(stamps([file])), *map(_state_of, inner)])
