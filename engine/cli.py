@@ -117,7 +117,12 @@ def configure_libraries() -> None:
     os.environ.setdefault("PYTORCH_ENABLE_MPS_FALLBACK", "1")
     # The libraries' objects live to the end, and searching them for garbage takes about a second.
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-    atexit.register(gc.freeze)
+    atexit.register(_skip_last_collection)
+
+
+def _skip_last_collection() -> None:
+    if "triton" not in sys.modules:  # torch's optimisers load it, and it would list its leaks
+        gc.freeze()
 
 
 class _Commands(click.Group):

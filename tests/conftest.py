@@ -56,7 +56,7 @@ def trained(heath, cube, once):
 
     def train(name):
         scene = heath if reads_photos(name) else cube
-        options = {"model": name.split("-")[0], "epochs": 10 if name == "plantgraphnet" else 3}
+        options = {"model": name.split("-")[0], "epochs": 3}
         options |= {**sources(scene), "labels": scene.labels}
         return scene, once(name, lambda to: api.train(**options, out=to / f"{name}.calluna"))
 

@@ -38,7 +38,12 @@ def made_up_patch(sensor, side, label, rng):
 
 
 def untrained(name, bands=None, lidar=1, count=12, device="cpu", **choices):
-    """A trainer with its scalers fitted, and the examples that they were fitted to."""
+    """A trainer with its scalers fitted, and the examples that they were fitted to.
+
+    `plantgraphnet` is the one that classifies windows, as in the registry.
+    """
+    if name == "plantgraphnet" and not choices.get("paper"):
+        choices.setdefault("window", 40)
     torch.manual_seed(0)
     rng = np.random.default_rng(0)
     bands = (3 if reads_photos(name) else 20) if bands is None else bands

@@ -28,7 +28,7 @@ _LABEL_WIDTH_TO_SHRINK = 96  # narrower labels lose accuracy at half size
 _SPAN_PER_LABEL_WIDTH = 4  # a context may judge a class whose labels are a quarter of its span
 _MOST_PASSES = 3
 # Context counts for more as the narrowest labels widen between these widths in the image.
-_WEIGHTED_WIDTHS, _CONTEXT_WEIGHTS = (48, 150), (0.16, 0.6)
+_NARROW_AND_WIDE, _CONTEXT_WEIGHTS = (48, 150), (0.16, 0.6)
 
 
 class Window(NamedTuple):
@@ -80,8 +80,13 @@ def wide_enough(widths: np.ndarray, window: Window) -> np.ndarray:
     return widths * _SPAN_PER_LABEL_WIDTH >= window.span
 
 
+def by_label_width(narrowest: float, for_narrow: float, for_wide: float) -> float:
+    """Wide labels ask for a map of stands, and narrow ones for small patches too."""
+    return float(np.interp(narrowest, _NARROW_AND_WIDE, (for_narrow, for_wide)))
+
+
 def context_weight(narrowest: float) -> float:
-    return float(np.interp(narrowest, _WEIGHTED_WIDTHS, _CONTEXT_WEIGHTS))
+    return by_label_width(narrowest, *_CONTEXT_WEIGHTS)
 
 
 def choose_scales(sensor: Sensor, class_widths: Sequence[float]) -> Config:

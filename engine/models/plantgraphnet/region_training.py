@@ -11,14 +11,15 @@ from ...errors import CallunaError
 from ...geo.patch import Patch
 from ..fast.cached import CachedTrainer, Samples, shrinkage_for
 from ..fast.features import as_rows
-from ..fast.scales import BLOCK, choose_scales, context_weight
+from ..fast.scales import BLOCK, by_label_width, choose_scales
 from ..layers.discriminant import STD_FLOOR, principal_axes
 from ..layers.scaling import Standardise
 from ..trainer import JobSummary
 from .regions import HOPS, LOOKS, NODE_STAGES, Config, GraphBranch, RegionPredictor
 
 _NEAR_WEIGHT = 0.05  # of the first hop's vote
-_FAR_SHARE = 2 / 3  # of the fast model's weight for context: the last hop's vote
+# For narrow and for wide labels: the weight of the last hop's vote, and a factor on the tolerances.
+_FAR_WEIGHTS, _TOLERANCES = (0.1, 0.4), (1, 2)
 _SQUARES_FOR_LOOKS, _SQUARES_AT_ONCE = 96, 16  # these bound time and memory
 _LEAST_SIZE = 0.3  # in blocks: a smaller node's means are mostly noise
 
@@ -52,7 +53,7 @@ class RegionTrainer(CachedTrainer):
         super().fit_to_site(squares, rng)
 
     def _fit_looks(self, graph: GraphBranch, squares: Sequence[Patch]) -> None:
-        """The principal components of the site's nodes, with a mean variance of 1."""
+        """The principal components of the site's nodes, scaled by their mean variance."""
         predictor, found = self.predictor, []
         for start in range(0, len(squares), _SQUARES_AT_ONCE):
             some = squares[start : start + _SQUARES_AT_ONCE]
@@ -68,7 +69,9 @@ class RegionTrainer(CachedTrainer):
         axes = torch.zeros(LOOKS, standard.shape[1])
         principal = principal_axes(standard)[:LOOKS]
         axes[: len(principal)] = torch.from_numpy(principal)
-        weight = axes * scale.gain / (float((standard @ axes.numpy().T).std()) or 1)
+        variance = float((standard @ axes.numpy().T).var()) or 1
+        tolerance = by_label_width(self.class_widths.min(), *_TOLERANCES)
+        weight = axes * scale.gain / (variance * tolerance) ** 0.5
         graph.looks.load_state_dict({"weight": weight, "bias": -weight @ scale.mean})
 
     def classifiers(
@@ -85,7 +88,7 @@ class RegionTrainer(CachedTrainer):
         if config.image:
             fits.append(partial(self.fit_regression, labelled))
         if graph := network.graph:
-            far_weight = _FAR_SHARE * context_weight(self.class_widths.min())
+            far_weight = by_label_width(self.class_widths.min(), *_FAR_WEIGHTS)
             graph.weights.copy_(torch.tensor([_NEAR_WEIGHT, far_weight]))
             for classifier, state, shrinkage in zip(
                 graph.classifiers, labelled.features.contexts, shrinkages, strict=True

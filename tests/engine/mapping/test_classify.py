@@ -8,7 +8,7 @@ import pytest
 import rasterio
 import shapely
 from networks import DEFAULT_NETWORKS
-from support import mapped, metres, read, sources, write_features, write_raster
+from support import ROOT, mapped, metres, read, sources, write_features, write_raster
 
 from engine import api
 from engine.errors import CallunaError
@@ -50,12 +50,12 @@ def test_the_tile_size_leaves_no_seams(name, trained, tmp_path):
     assert (whole != tiled).mean() < 1e-4
 
 
-@pytest.mark.parametrize("name", ["plantgraphnet", "cemanet", "plantvit", "fast-cube"])
+@pytest.mark.parametrize("name", DEFAULT_NETWORKS)
 def test_the_shared_route_agrees_with_the_window_by_window_one(name, trained, tmp_path):
     scene, result = trained(name)
-    side = 50 if scene.lidar else 7
-    # The fast model reads a wide window for each pixel, so it gets one long row.
-    width, height = (150, 1) if name == "fast-cube" else (side, side)
+    # These read a wide window for each block of cells, so they get one long row.
+    rows = {"fast-cube": (150, 1), "fast": (15, 0.1), "plantgraphnet": (15, 0.1)}
+    width, height = rows.get(name, (50, 50))
     extent = f"500005,{6_329_995 - height},{500_005 + width},6329995"
     options = {**sources(scene), "extent": extent}
     shared, plain = (
@@ -63,6 +63,17 @@ def test_the_shared_route_agrees_with_the_window_by_window_one(name, trained, tm
     )
     assert len(np.unique(plain)) > 1
     assert (shared == plain).mean() > 0.97
+
+
+def test_plantgraphnet_on_windows_gives_one_map_by_any_route(tmp_path):
+    released = ROOT / "tests" / "released" / "format-1"
+    inputs = {"model": released / "plantgraphnet.calluna", "image": released / "rgb.tif"}
+    whole, tiled, plain = (
+        mapped(**inputs, folder=tmp_path, **route)
+        for route in ({}, {"tile": 200}, {"by_window": True})
+    )
+    assert np.array_equal(whole, tiled)
+    assert (whole == plain).mean() > 0.9
 
 
 def test_an_extent_or_a_mask_gives_that_part_of_the_whole_map(cube, cube_model, tmp_path):
