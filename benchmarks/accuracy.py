@@ -65,12 +65,21 @@ def pines(split: str, data: Path, model: Path, options: list[object]) -> Figures
     return reported("test", [*arguments, "--split", "random", "--train-share", 0.1], options)
 
 
+def muufl(data: Path, model: Path, options: list[object]) -> Figures:
+    """CEMA-Net's protocol: 2% of each class at random."""
+    site = data / "sites/muufl"
+    arguments: list[object] = ["--image", site / "image.tif", "--lidar", site / "height.tif"]
+    arguments += ["--labels", site / "truth.tif", "--split", "random", "--train-share", 0.02]
+    return reported("test", arguments, options)
+
+
 CASES: dict[str, Case] = {
     "vust": partial(mapped, "vust", {"image": "ortho.tif"}),
     "river": partial(mapped, "river", {"image": "{}.tif"}),
     "neon": partial(mapped, "neon", {"image": "hsi.tif", "lidar": "chm.tif"}),
     "neon-hsi": partial(mapped, "neon", {"image": "hsi.tif"}),
     "neon-lidar": partial(mapped, "neon", {"lidar": "chm.tif"}),
+    "muufl": muufl,
     "chips-random": chips_random,
     "chips-stands": chips_stands,
     "pines-random": partial(pines, "random"),
@@ -83,18 +92,18 @@ CASES: dict[str, Case] = {
 @click.argument("cases", nargs=-1, required=True, type=click.Choice(list(CASES)))
 @click.option("--model", "models", multiple=True, default=["auto"])
 @click.option("--seeds", default=3)
-@click.option("--without", multiple=True, help="A part of the network to leave out.")
+@click.option("--train", "given", multiple=True, help="An option of Train: --train=recipe=paper.")
 @click.option("--work", default="build/benchmarks", type=click.Path(path_type=Path))
 def main(
-    data: Path, cases: list[str], models: list[str], seeds: int, without: list[str], work: Path
+    data: Path, cases: list[str], models: list[str], seeds: int, given: list[str], work: Path
 ) -> None:
     work.mkdir(parents=True, exist_ok=True)
     for case in cases:
         for model in models:
             runs = []
             for seed in range(seeds):
-                out = work / f"{'-'.join([case, model, *without])}-{seed}.calluna"
-                options = ["--model", model, *(f"--without={part}" for part in without)]
+                out = work / f"{'-'.join([case, model, *given])}-{seed}.calluna"
+                options = ["--model", model, *(f"--{option}" for option in given)]
                 runs.append(CASES[case](data, out, [*options, "--seed", seed, "--out", out]))
                 click.echo(f"  seed {seed}: {accuracy(runs[-1])}")
             means = {

@@ -27,8 +27,9 @@ def draw_map(method: str, site: Site, labels: Path, out: Path) -> float:
             sys.executable, "-m", "benchmarks.peers", method, labels, out, *rasters
         ).seconds
     inputs = [f"--{kind}={path}" for kind, path in zip(("image", "lidar"), rasters, strict=False)]
-    model = out.with_suffix(".calluna")
-    training = calluna("train", *inputs, "--labels", labels, "--model", method, "--out", model)
+    model, (name, *left_out) = out.with_suffix(".calluna"), method.split("-without-")
+    options = ["--model", name, *(f"--without={part}" for part in left_out)]
+    training = calluna("train", *inputs, "--labels", labels, *options, "--out", model)
     return training.seconds + calluna("classify", model, *inputs, "--out", out).seconds
 
 
@@ -40,7 +41,13 @@ def show(name: str, runs: list[dict[str, float]]) -> dict[str, float]:
 
 @click.command(help=__doc__)
 @site_options
-@click.option("--method", "methods", multiple=True, default=["auto"], help=f"A model, or {PEERS}.")
+@click.option(
+    "--method",
+    "methods",
+    multiple=True,
+    default=["auto"],
+    help=f"A model, such as plantgraphnet-without-graph, or {PEERS}.",
+)
 @click.option("--per-class", default=10)
 def main(
     tool: Path,

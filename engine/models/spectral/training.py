@@ -20,13 +20,14 @@ _MOST_WINDOWS = 3000
 _SHORTEST_EPOCH = 500  # windows: a smaller set gets no more epochs than one of this size
 _DRAWN_PER_WINDOW = 1.2  # the first fit gets only about four fifths of those drawn
 _FEWEST_WINDOWS_PER_CLASS = 20
-_SPECTRAL_SHIFT = 0.15  # in standard deviations of each component
-_LIDAR_SHARE_OF_SHIFT = 0.2
+_SPECTRAL_SHIFT = 0.7  # in each component's standard deviations within a class
+_LIDAR_SHIFT = 0.03  # in each band's standard deviations
 _SHARE_WITH_STRIP = 0.5
 
 
 class SpectralTrainer(Trainer):
     predictor: SpectralPredictor
+    shift_stds: np.ndarray  # of each input
 
     def recipe(self, labelled_pixels: float) -> Recipe:
         windows = int(np.clip(labelled_pixels, 1, _MOST_WINDOWS))
@@ -35,8 +36,8 @@ class SpectralTrainer(Trainer):
         return Recipe(
             epochs=first,
             longer=tuple(longer),
-            batch_size=32,
-            learning_rate=4e-3,
+            batch_size=64,
+            learning_rate=6e-3,
             weight_decay=0.05,
             windows=max(round(_DRAWN_PER_WINDOW * windows), fewest),
             balance=0.4,
@@ -51,6 +52,16 @@ class SpectralTrainer(Trainer):
         middle = len(target) // 2
         target[middle, middle] = window.label
         return target
+
+    def fit_closed_form(self, examples: Sequence[Example]) -> None:
+        """Stands of a class differ about as much as its pixels do, and a shift stands for that."""
+        middle = self.predictor.layout.sample // 2
+        values = np.stack([example.inputs["inputs"][:-1, middle, middle] for example in examples])
+        classes = np.array([example.label for example in examples])
+        for k in np.unique(classes):
+            values[classes == k] -= values[classes == k].mean(axis=0)
+        self.shift_stds = _SPECTRAL_SHIFT * values.std(axis=0)
+        self.shift_stds[self.predictor.network.components :] = _LIDAR_SHIFT
 
     def augment(
         self, example: Example, pool: Sequence[Example], rng: np.random.Generator
@@ -71,9 +82,8 @@ class SpectralTrainer(Trainer):
         turn = int(rng.integers(TURNS))
         inputs = turned(example.inputs["inputs"], turn).copy()
         values, valid = inputs[:-1], inputs[-1]
-        shift = rng.standard_normal((len(values), 1, 1), np.float32) * _SPECTRAL_SHIFT
-        shift[self.predictor.network.components :] *= _LIDAR_SHARE_OF_SHIFT
-        values += shift * valid
+        shift = rng.standard_normal(len(values), np.float32) * self.shift_stds
+        values += shift[:, None, None] * valid
         return inputs, turned(example.target, turn).copy()
 
 
