@@ -16,6 +16,7 @@ from .measure import calluna, measure
 from .sites import Site, site_options
 
 PEERS = ("pixel-forest", "filter-bank", "unet")
+_METHODS_HELP = f"A model, such as fast or plantgraphnet-without-graph, or one of {PEERS}."
 FIGURES = ("overall", "macro_f1", "small_patches", "cover_error", "seconds")
 
 
@@ -46,7 +47,7 @@ def show(name: str, runs: list[dict[str, float]]) -> dict[str, float]:
     "methods",
     multiple=True,
     default=["auto"],
-    help=f"A model, such as plantgraphnet-without-graph, or {PEERS}.",
+    help=_METHODS_HELP,
 )
 @click.option("--per-class", default=10)
 def main(

@@ -18,6 +18,7 @@ from qgis.core import (
 
 from ..engine.errors import CallunaError
 from ..engine.tasks.declare import Kind, Task, option
+from ..engine.tasks.replacing import has_ending
 from .algorithm import CallunaAlgorithm, Values
 from .loading import name_after_file
 from .rasters.conversion import FETCH_TITLE, is_service
@@ -91,6 +92,8 @@ class FetchImageAlgorithm(CallunaAlgorithm):
 
     def _save(self, out: Path, feedback: QgsProcessingFeedback) -> float:
         """Gives the share that a service left blank."""
+        if not has_ending(out, "tif"):
+            raise CallunaError(f"{out} has the wrong ending. Give a name that ends in .tif.")
         _require_new(out)
         with draft_folder(out) as drafts:
             blank = self._write(drafts / out.name, feedback)

@@ -13,7 +13,7 @@ from .environment import PYTHON_SETTING
 from .fetch_image import FetchImage, FetchImageAlgorithm
 from .setup.algorithm import SetUp, SetUpAlgorithm
 
-_RASTER_ENDINGS = ("tif", "tiff")
+_RASTER_DRIVERS = {"tif": "GTiff", "tiff": "GTiff", "vrt": "VRT"}  # the last for a map in parts
 
 
 class CallunaProvider(QgsProcessingProvider):
@@ -49,11 +49,11 @@ class CallunaProvider(QgsProcessingProvider):
         self.addAlgorithm(FetchImageAlgorithm(FetchImage))
 
     def supportedOutputRasterLayerExtensions(self) -> list[str]:
-        return list(_RASTER_ENDINGS)
+        return list(_RASTER_DRIVERS)
 
     def supportedOutputRasterLayerFormatAndExtensions(self) -> list[tuple[str, str]]:
         """What QGIS 4 asks instead."""
-        return [("GTiff", ending) for ending in _RASTER_ENDINGS]
+        return [(driver, ending) for ending, driver in _RASTER_DRIVERS.items()]
 
     def supportedOutputVectorLayerExtensions(self) -> list[str]:
         return ["gpkg"]

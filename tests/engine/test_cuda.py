@@ -1,4 +1,4 @@
-"""A GPU against the CPU. These need no download and no data."""
+"""A GPU against the CPU. These need no data, and only MobileNetV3's weights."""
 
 import copy
 from dataclasses import replace
@@ -65,16 +65,18 @@ def test_replayed_steps_from_worker_processes_learn_what_plain_ones_do(name, pap
     assert min(curves[0][1:]) < curves[0][0]
 
 
-@pytest.mark.parametrize("model", ["fast", "cemanet", "plantvit"])
-def test_a_model_from_all_gpus_maps_the_same_on_a_cpu(model, cube, tmp_path):
-    out = tmp_path / "m.calluna"
+@pytest.mark.parametrize("model", ["fast", "plantgraphnet", "cemanet", "plantvit"])
+def test_a_model_from_all_gpus_maps_the_same_on_a_cpu(model, cube, heath, tmp_path):
+    out, scene = tmp_path / "m.calluna", heath if model == "plantgraphnet" else cube
     api.train(
-        **sources(cube),
-        labels=cube.labels,
+        **sources(scene),
+        labels=scene.labels,
         model=model,
         epochs=3,
         devices=torch.cuda.device_count(),
         out=out,
     )
-    cpu, gpu = (mapped(out, tmp_path, device=device, **sources(cube)) for device in ("cpu", "cuda"))
+    cpu, gpu = (
+        mapped(out, tmp_path, device=device, **sources(scene)) for device in ("cpu", "cuda")
+    )
     assert (cpu == gpu).mean() > 0.99

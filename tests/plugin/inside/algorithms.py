@@ -11,7 +11,7 @@ from calluna.plugin import main_thread
 from calluna.plugin.handover import Handover
 from calluna.plugin.open_outputs import closing_outputs
 from calluna.plugin.process import Cancelled
-from dialogs import run_dialog
+from dialogs import palette, run_dialog
 from qgis import core, utils
 from qgis.core import QgsRasterLayer, QgsVectorLayer
 from qgis.PyQt.QtTest import QTest
@@ -120,6 +120,18 @@ def check_layers_in_archives_or_with_an_assigned_crs_are_read_as_shown():
     )
 
 
+def check_a_map_in_parts_opens_with_its_legend():
+    path = str(WORK / "parts.vrt")
+    (loaded,) = run_dialog(
+        "classify", {**CLASSIFY, "OUTPUT": path, "CONFIDENCE": None}
+    ).layers.values()
+    whole = QgsRasterLayer(GIVEN["map"])
+    for layer in (loaded, QgsRasterLayer(path)):
+        assert palette(layer) == palette(whole)
+        assert layer.extent() == whole.extent()
+    core.QgsProject.instance().removeMapLayer(loaded.id())
+
+
 def check_an_output_that_is_open_is_replaced_whole_and_shown_anew():
     path, legend = str(WORK / "open.tif"), Path(f"{GIVEN['map']}.aux.xml").read_text("utf-8")
     shutil.copy(GIVEN["lidar"], path)
@@ -195,10 +207,10 @@ def check_a_cancelled_handover_closes_its_file():
         raise AssertionError("it was not cancelled")
 
 
-def check_both_ways_of_asking_for_raster_formats_give_tiff():
+def check_both_ways_of_asking_for_raster_formats_agree():
     provider = REGISTRY.providerById("calluna")
     endings = [ending for _, ending in provider.supportedOutputRasterLayerFormatAndExtensions()]
-    assert endings == provider.supportedOutputRasterLayerExtensions() == ["tif", "tiff"]
+    assert endings == provider.supportedOutputRasterLayerExtensions() == ["tif", "tiff", "vrt"]
 
 
 def check_nodata_that_is_switched_off_counts_as_data():
