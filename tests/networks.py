@@ -58,6 +58,7 @@ def untrained(name, bands=None, lidar=1, count=12, device="cpu", **choices):
     predictor.preprocessor.fit(pixels, np.repeat([w.label for w in windows], 64))
     examples = trainer.examples(windows)
     trainer.fit_closed_form(examples)
+    trainer.plan_augmentation(examples, epochs=1)
     return trainer, examples
 
 

@@ -1,6 +1,7 @@
 """The Classify task."""
 
 import time
+from contextlib import ExitStack, nullcontext
 
 import numpy as np
 
@@ -32,17 +33,16 @@ def run(job: Classify) -> Result:
         return launch(job, job.devices, job.device)
     card, overrides = read_card(job.model_file), Overrides.of(job)
     damage = Damage() if job.is_in_parts else None
-    image, lidar = one_image(job.image, damage), separate_layers(job.lidar, damage)
 
     def as_in_training(stack: Stack) -> None:
         for raster in stack.rasters:
             raster.damage = damage
         conform(stack, card.sensor, overrides)
 
-    with (
-        distributed_context(job.device) as context,
-        open_stack(image, lidar, overrides, as_in_training) as stack,
-    ):
+    with distributed_context(job.device) as context, ExitStack() as opened:
+        with damage.explained() if damage else nullcontext():
+            image, lidar = one_image(job.image, damage), separate_layers(job.lidar, damage)
+            stack = opened.enter_context(open_stack(image, lidar, overrides, as_in_training))
         light = Lighting()
         if not job.keep_light:
             light = light_for_model(stack, known_grounds(card), card.sensor)
@@ -56,7 +56,7 @@ def run(job: Classify) -> Result:
         raise CallunaError(
             f"{len(damaged):,} input file(s) could not be read whole: {listing(damaged, 100)}. "
             f"{job.out} has all the rest, and no data there. Copy or export them again, and "
-            "repeat the command: it maps only their parts."
+            "repeat the job: it keeps the parts that they do not affect."
         )
     result = _result(drawing, totals, time.monotonic() - began)
     doubts = [light.doubt] if light.doubt else []

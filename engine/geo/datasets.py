@@ -9,6 +9,7 @@ from pathlib import Path, PureWindowsPath
 
 import numpy as np
 import rasterio
+from rasterio.crs import CRS
 from rasterio.errors import NotGeoreferencedWarning, RasterioError
 from rasterio.io import DatasetReader
 
@@ -76,6 +77,8 @@ def reading(path: Path) -> Iterator[None]:
     try:
         yield
     except RasterioError as error:
+        # GDAL keeps its last error, which rasterio would raise again from an unrelated call.
+        CRS.from_epsg(4326)  # this clears it
         raise CallunaError(
             f"Cannot read part of {path} ({error.__cause__ or error}). The file is damaged or "
             "cut off: copy or export it again."

@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from itertools import count
 from pathlib import Path
 
-from filelock import BaseFileLock, FileLock
+from filelock import BaseFileLock, FileLock, Timeout
 
 from ..errors import CallunaError
 from ..runtime import progress
@@ -22,8 +22,8 @@ _ENDING, _LOCK = ".partial", ".lock"
 class Staging:
     """Hands out draft paths beside the outputs, and moves the drafts into place together."""
 
-    def __init__(self, inputs: Sequence[str]) -> None:
-        self._inputs = inputs
+    def __init__(self, inputs: Sequence[str], *, sweeps: bool) -> None:
+        self._inputs, self._sweeps = inputs, sweeps
         self._drafts: dict[Path, Path] = {}
         self._locks: list[BaseFileLock] = []
         self._guards: dict[Path, Callable[[], None]] = {}
@@ -45,7 +45,8 @@ class Staging:
         prefix = f".{out.name[:40]}."
         try:
             out.parent.mkdir(parents=True, exist_ok=True)
-            _remove_abandoned(out.parent, prefix)
+            if self._sweeps:
+                _remove_abandoned(out.parent, prefix)
             # On Windows, a file from one of tempfile's folders stays closed to other users.
             folder = out.with_name(f"{prefix}{secrets.token_hex(4)}{_ENDING}")
             folder.mkdir()
@@ -119,13 +120,17 @@ class Staging:
 
 
 @contextmanager
-def exclusive(path: Path) -> Iterator[None]:
-    """Make other runs that would change this file wait."""
+def exclusive(path: Path, *, waits: bool = True) -> Iterator[None]:
+    """Keep out other runs that would change this file."""
     lock_file = path.with_name(f".{path.name[:40]}.calluna-lock")
     lock = FileLock(lock_file)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        lock.acquire()
+        lock.acquire(blocking=waits)
+    except Timeout:
+        raise CallunaError(
+            f"Another job is writing {path}. Wait for it, or choose another name."
+        ) from None
     except OSError as error:
         raise _unwritable(path, error) from error
     try:
@@ -172,12 +177,13 @@ def _move_or_copy(source: Path, target: Path) -> None:
 
 
 @contextmanager
-def staging(inputs: Sequence[str] = ()) -> Iterator[Staging]:
+def staging(inputs: Sequence[str] = (), *, sweeps: bool = True) -> Iterator[Staging]:
     """Publish the drafts if the block succeeds, and leave nothing behind either way.
 
     `inputs` are files that are read without being named in the task, such as a VRT's sources.
+    `sweeps` looks for the drafts of killed runs, which is slow in a folder of very many files.
     """
-    stage = Staging(inputs)
+    stage = Staging(inputs, sweeps=sweeps)
     try:
         yield stage
         stage.publish()

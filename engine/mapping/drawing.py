@@ -55,6 +55,11 @@ class Drawing:
     def saved_grid_of(self, cells: Box) -> Grid:
         return on_image_pixels(self._grid_of(cells), self.stack.native)[0]
 
+    def read_for(self, cells: Box) -> Box:
+        """The pixels that these cells depend on."""
+        lidar_reach = max((layer.reach(self.stack.grid) for layer in self.stack.lidar), default=0)
+        return cells.in_pixels(self.cell).grown(self.model.predictor.layout.halo + lidar_reach)
+
     def footprint(self) -> MappedFootprint:
         learnt = self.model.card.training.get("footprint")
         return MappedFootprint(learnt, self.stack.grid, self.cell)

@@ -1,7 +1,7 @@
 """Draw a map in parts. Each rank reads, scores and writes its own, and a VRT joins them."""
 
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from itertools import chain, islice
 from pathlib import Path
@@ -16,7 +16,7 @@ from ..io.outputs import exclusive, staging
 from ..runtime import progress
 from ..runtime.distributed import DistributedContext
 from .drawing import Drawing, Totals
-from .loop import route_of, score_stream, tile_side
+from .loop import ScoredTile, route_of, score_stream, tile_side
 from .parts import Part, Record, finished, plan_parts, remove_others
 from .pieces import Piece, finish
 
@@ -26,15 +26,18 @@ def draw_in_parts(
 ) -> tuple[Totals, list[str]] | None:
     """On the main rank, the map's totals and the input files that are damaged."""
     if not context.is_main:
-        context.collect(_draw(drawing, context.gather([])[0], damage, context))
+        context.collect(_draw(drawing, context.broadcast([]), damage, context))
         return None
-    with exclusive(drawing.job.out):  # another job for this map would remove this one's parts
+    # Another job for this map would remove this one's parts.
+    with exclusive(drawing.job.out, waits=False):
         with staging(drawing.stack.files) as stage:
             drafts, parts = drawing.drafts(stage), plan_parts(drawing)
             records = {p.name: done for p in parts if (done := finished(p, drawing.paths))}
             if records:
                 progress.say(f"{len(records):,} of {len(parts):,} parts are already finished.")
-            waiting = context.gather([part for part in parts if part.name not in records])[0]
+            waiting = [part for part in parts if part.name not in records]
+            _let_go_of(waiting, drawing)
+            context.broadcast(waiting)
             for drawn in context.collect(_draw(drawing, waiting, damage, context)):
                 records |= drawn
             totals = _join(drawing, [(part, records[part.name]) for part in parts], drafts)
@@ -45,48 +48,57 @@ def draw_in_parts(
     return totals, damaged
 
 
+def _let_go_of(parts: Sequence[Part], drawing: Drawing) -> None:
+    """A map that is open in QGIS holds its parts, which Windows then refuses to replace."""
+    if any(part.file(drawing.job.out).exists() for part in parts):
+        progress.listener().replacing([out for out in drawing.paths.values() if out.exists()])
+
+
 def _draw(
     drawing: Drawing, parts: Sequence[Part], damage: Damage, context: DistributedContext
 ) -> dict[str, Record]:
-    """This rank's parts. The next one's first tiles are scored while one is saved."""
-    job, model = drawing.job, drawing.model
-    side = tile_side(model.predictor, job.tile, by_window=job.by_window)
-    numbers, records = context.claim(len(parts)), {}
-    begun: deque[tuple[int, int]] = deque()  # each one's number, and its count of tiles
-
-    def places() -> Iterator[tuple[Stack, Box]]:
-        for number in numbers:
-            region = parts[number].region
-            boxes = region.boxes(side) or [region.cells.in_pixels(region.cell)]
-            begun.append((number, len(boxes)))
-            yield from ((drawing.stack, box) for box in boxes)
-
-    steps = progress.track(range(len(parts)), "Mapping", len(parts))
-    reached = next(steps, 0)
-    route = route_of(model.predictor, by_window=job.by_window)
-    with closing(score_stream(model.predictor, places(), *route)) as tiles:
-        for first in tiles:
-            number, count = begun.popleft()
-            part, own = parts[number], chain([first], islice(tiles, count - 1))
-            pieces = (finish(job, model, tile, part.region) for tile in own if tile)
+    """This rank's parts."""
+    records = {}
+    claimed = progress.track_numbers(context.claim(len(parts)), "Mapping", len(parts))
+    with closing(_scored(drawing, (parts[number] for number in claimed))) as scored:
+        for part, tiles in scored:
+            pieces = (finish(drawing.job, drawing.model, one, part.region) for one in tiles if one)
             records[part.name] = _save(drawing, part, filter(None, pieces), damage)
-            while reached <= number:  # other ranks have taken those between
-                reached = next(steps, len(parts))
-    deque(steps, maxlen=0)
     return records
 
 
+def _scored(
+    drawing: Drawing, parts: Iterable[Part]
+) -> Generator[tuple[Part, Iterator[ScoredTile | None]]]:
+    """Each part with its tiles. They come in one stream, so scoring goes on while one is saved."""
+    job, predictor = drawing.job, drawing.model.predictor
+    side = tile_side(predictor, job.tile, by_window=job.by_window)
+    begun: deque[tuple[Part, int]] = deque()  # with its number of tiles
+
+    def places() -> Iterator[tuple[Stack, Box]]:
+        for part in parts:
+            boxes = part.region.boxes(side) or [part.region.cells.in_pixels(drawing.cell)]
+            begun.append((part, len(boxes)))
+            yield from ((drawing.stack, box) for box in boxes)
+
+    route = route_of(predictor, by_window=job.by_window)
+    with closing(score_stream(predictor, places(), *route)) as tiles:
+        for first in tiles:
+            part, count = begun.popleft()
+            yield part, chain([first], islice(tiles, count - 1))
+
+
 def _save(drawing: Drawing, part: Part, pieces: Iterator[Piece], damage: Damage) -> Record:
-    layout, cells = drawing.model.predictor.layout, part.region.cells
+    cells = part.region.cells
     totals, sizes = Totals([0] * len(drawing.model.card.legend), 0, {}), {}
-    with staging() as stage:
+    with staging(sweeps=False) as stage:
         record_draft = stage.draft(part.file(drawing.job.out, ".json"))
         if first := next(pieces, None):
             drafts = {name: stage.draft(part.file(out)) for name, out in drawing.paths.items()}
             totals = drawing.write(drafts, cells, chain([first], pieces))
             sizes = {name: draft.stat().st_size for name, draft in drafts.items()}
-        read = cells.in_pixels(layout.cell).grown(layout.halo)
-        record = Record(totals, sizes, damage.files_in(read, drawing.stack.grid))
+        damaged = damage.files_in(drawing.read_for(cells), drawing.stack.grid)
+        record = Record(totals, sizes, damaged)
         record.save(record_draft)
     return record
 

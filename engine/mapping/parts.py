@@ -17,6 +17,7 @@ import shapely
 
 from .. import __version__
 from ..geo.grid import round_up
+from ..geo.imagery.light import Light
 from ..tasks.reading import Overrides
 from .drawing import Drawing, Totals
 from .loop import tile_side
@@ -24,7 +25,7 @@ from .region import Region
 
 _LEAST_SIDE = 4096  # pixels: seconds of work for a CPU, and some 30,000 parts for a small country
 _DIGEST_LETTERS = 16
-_OWN_FILE = re.compile(rf"\.?(r\d+_c\d+_[0-9a-f]{{{_DIGEST_LETTERS}}})\.")
+_NAME = re.compile(rf"r\d+_c\d+_[0-9a-f]{{{_DIGEST_LETTERS}}}(?=\.)")
 _LIGHT_DECIMALS = 2  # other processors round differently
 
 
@@ -44,7 +45,9 @@ class Record(NamedTuple):
     damaged: list[str]  # the input files that it could not read whole
 
     def save(self, path: Path) -> None:
-        path.write_text(json.dumps(self), encoding="utf-8")
+        path.write_text(
+            json.dumps(self._asdict() | {"totals": self.totals._asdict()}), encoding="utf-8"
+        )
 
 
 def folder_of(out: Path) -> Path:
@@ -58,10 +61,10 @@ def plan_parts(drawing: Drawing) -> list[Part]:
     settings, parts = _settings(drawing), []
     for box in region.boxes(side):
         square = box.snapped(side)
-        read = box.grown(predictor.layout.halo)
+        part = region.part(square)
+        read = drawing.read_for(part.cells)
         states = [one.sources.states_in(one.outline_of(read, stack.grid)) for one in stack.rasters]
         if all(states):
-            part = region.part(square)
             digest = _digest(settings, part.cells, states)
             parts.append(Part(f"r{square.top // side}_c{square.left // side}_{digest}", part))
     return parts
@@ -70,7 +73,7 @@ def plan_parts(drawing: Drawing) -> list[Part]:
 def _settings(drawing: Drawing) -> str:
     """All that decides a part's cells, besides its own sources."""
     job, stack, mask = drawing.job, drawing.stack, drawing.region.mask
-    light = stack.light and np.round([*stack.light.gains, stack.light.gamma], _LIGHT_DECIMALS)
+    places = [(grid.crs, grid.transform) for grid in (stack.grid, *(r.grid for r in stack.rasters))]
     readings = [
         (raster.indexes, raster.alpha, raster.gains, raster.offsets, raster.dataset.nodatavals)
         for raster in stack.rasters
@@ -79,10 +82,15 @@ def _settings(drawing: Drawing) -> str:
         __version__,
         drawing.tags["CALLUNA_MODEL_SHA256"],
         (job.by_window, Overrides.of(job), mask and shapely.to_wkb(mask.shapes).tolist()),
-        (stack.grid.crs, stack.grid.transform, stack.native.transform),
-        (readings, stack.gain, stack.dropped_bands, light),
+        places,
+        (readings, stack.gain, stack.dropped_bands, stack.light and _rounded(stack.light)),
         [layer.relative for layer in stack.lidar],
     )
+
+
+def _rounded(light: Light) -> list[float]:
+    shading = light.shading.values.ravel() if light.shading else []
+    return list(np.round([*light.gains, light.gamma, *shading], _LIGHT_DECIMALS).tolist())
 
 
 def _digest(*facts: object) -> str:
@@ -92,19 +100,24 @@ def _digest(*facts: object) -> str:
 def finished(part: Part, paths: dict[str, Path]) -> Record | None:
     """Its record, if it had no damage and every output is whole."""
     try:
-        totals, sizes, damaged = json.loads(part.file(paths["out"], ".json").read_bytes())
-        is_whole = not sizes or all(
-            part.file(out).stat().st_size == sizes.get(name) for name, out in paths.items()
+        saved = json.loads(part.file(paths["out"], ".json").read_bytes())
+        record = Record(**saved | {"totals": Totals(**saved["totals"])})
+        is_whole = not record.sizes or all(
+            part.file(out).stat().st_size == record.sizes.get(name) for name, out in paths.items()
         )
     except OSError, ValueError:
         return None
-    return Record(Totals(*totals), sizes, damaged) if is_whole and not damaged else None
+    return record if is_whole and not record.damaged else None
 
 
 def remove_others(parts: Iterable[Part], out: Path) -> None:
     """Those of earlier jobs. Files with other names are not Calluna's."""
     kept = {part.name for part in parts}
+    for copy in out.parent.glob("*.vrt"):  # someone may have kept a map under another name
+        with suppress(OSError):
+            kept.update(_NAME.findall(copy.read_text("latin-1")))
     for path in folder_of(out).glob("*"):
-        if (found := _OWN_FILE.match(path.name)) and (found[1] not in kept or path.is_dir()):
+        found = _NAME.match(path.name.removeprefix("."))  # a draft's folder is hidden
+        if found and (found[0] not in kept or path.is_dir()):
             with suppress(OSError):  # Windows keeps what is open, until a later run
                 shutil.rmtree(path) if path.is_dir() else path.unlink()

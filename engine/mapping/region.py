@@ -24,8 +24,7 @@ class Region:
         """The pixels to score, in tiles."""
         if self.mask is None:
             return list(self.cells.in_pixels(self.cell).tiles(side))
-        boxes = (box.clipped(self.cells) for box in self.mask.boxes(side // self.cell))
-        return [box.in_pixels(self.cell) for box in boxes if not box.empty]
+        return [box.in_pixels(self.cell) for box in self.mask.boxes(side // self.cell, self.cells)]
 
     def part(self, pixels: Box) -> Region:
         return replace(self, cells=self.cells.clipped(pixels.in_cells(self.cell)))

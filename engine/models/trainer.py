@@ -116,6 +116,9 @@ class Trainer(ABC):
     def fit_closed_form(self, examples: Sequence[Example]) -> None:  # noqa: B027
         """Fit what needs no gradients, such as a discriminant, replacing any earlier fit."""
 
+    def plan_augmentation(self, examples: Sequence[Example], epochs: int) -> None:  # noqa: B027
+        """Called before each fit by gradients."""
+
     def augment(
         self, example: Example, pool: Sequence[Example], rng: np.random.Generator
     ) -> Example:

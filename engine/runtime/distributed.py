@@ -42,6 +42,13 @@ class DistributedContext:
         distributed.all_gather_object(items, item)
         return items
 
+    def broadcast[T](self, item: T) -> T:
+        """The main rank's item, on every rank."""
+        items = [item]
+        if self.size > 1:
+            distributed.broadcast_object_list(items, src=0, device=torch.device("cpu"))
+        return items[0]
+
     def collect[T](self, item: T) -> list[T]:
         """Every rank's item on the main rank, and nothing on the others."""
         if self.size == 1:
@@ -54,7 +61,7 @@ class DistributedContext:
         """The numbers of jobs, each given to whichever rank asks next. All ranks call this."""
         if self.size == 1:
             return iter(range(count))
-        counter = self.gather(secrets.token_hex())[0]  # a restarted job has the same store
+        counter = self.broadcast(secrets.token_hex())  # a restarted job has the same store
         store, _, _ = next(distributed.rendezvous("env://", timeout=_PATIENCE))
         numbers = (store.add(counter, 1) - 1 for _ in repeat(None))
         return takewhile(lambda number: number < count, numbers)

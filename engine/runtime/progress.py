@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from itertools import chain
 from pathlib import Path
 
 
@@ -100,6 +101,14 @@ def track[T](items: Iterable[T], stage: str, total: int) -> Iterator[T]:
     for done, item in enumerate(items, 1):
         yield item
         listener().progress(stage, done, total, _overall(done / total))
+
+
+def track_numbers(numbers: Iterable[int], stage: str, total: int) -> Iterator[int]:
+    """The same for rising numbers under `total`, where other processes take those between."""
+    for number in chain(numbers, [total] if total else []):
+        listener().progress(stage, number, total, _overall(number / total))
+        if number < total:
+            yield number
 
 
 def say(text: str) -> None:

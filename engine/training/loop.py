@@ -62,6 +62,7 @@ class TrainingLoop:
             )
         weights = _class_weights(examples, self.predictor.class_count, recipe.balance)
         self.weights = weights.to(context.device)
+        trainer.plan_augmentation(examples, recipe.epochs)
         self.runner = _replicate(network, context)
         self.optimiser = _optimiser(network, recipe)
         uses_float16 = mixed_precision(context.device).fast_dtype == torch.float16
@@ -96,7 +97,7 @@ class TrainingLoop:
 
     def _resume(self, name: str, checkpoints: Checkpoints) -> None:
         """Only the main rank can be sure to reach the file."""
-        saved = self.context.gather(checkpoints.load(name) if self.context.is_main else None)[0]
+        saved = self.context.broadcast(checkpoints.load(name) if self.context.is_main else None)
         if saved:
             self._restore(*saved)
             progress.say(f"Resuming the {name} fit after epoch {len(self.curves)}.")

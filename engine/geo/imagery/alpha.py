@@ -7,15 +7,16 @@ other programs drop the tag from a true one.
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from rasterio.enums import ColorInterp
-from rasterio.errors import RasterioError
 from rasterio.io import DatasetReader
 
+from ...errors import CallunaError
 from ...tasks.names import fold
-from ..datasets import probe_boxes
+from ..datasets import probe_boxes, reading
 from .bands import name_in
 
 _ALPHA_NAMES = ("alpha", "mask", "datamask", "transparency", "opacity")
@@ -59,7 +60,8 @@ def _probes_with_values(dataset: DatasetReader, index: int) -> Iterator[np.ndarr
 
 def _probes(dataset: DatasetReader, indexes: Sequence[int]) -> Iterator[np.ndarray]:
     for box in probe_boxes(dataset):
-        with suppress(RasterioError):  # damage is dealt with where it is read
+        # Damage is dealt with where it is mapped.
+        with suppress(CallunaError), reading(Path(dataset.name)):
             yield dataset.read(indexes, window=box.window, out_dtype=np.float32)
 
 

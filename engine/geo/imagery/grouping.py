@@ -86,7 +86,8 @@ def _read(paths: Sequence[Path], damage: Damage | None = None) -> list[File]:
         try:
             files.append(File.read(path))
         except CallunaError:
-            if damage is None or (path == paths[-1] and not files):
+            has_none_opened = path == paths[-1] and not files
+            if damage is None or has_none_opened:
                 raise
             damage.unopened.append(str(path))
     return files
@@ -274,7 +275,10 @@ def _show_the_same(one: File, other: File) -> bool:
     with open_dataset(one.path) as first, open_dataset(other.path) as second:
         for square in islice(overlap.spread_tiles(_COMPARED_SIDE, 0.5), _COMPARED_SQUARES):
             box = square.clipped(overlap)
-            own, others = _first_band(first, box), _first_band(second, box.moved(*offset))
+            try:
+                own, others = _first_band(first, box), _first_band(second, box.moved(*offset))
+            except CallunaError:  # damage is dealt with where it is mapped
+                continue
             if (difference := own - others).count() and own.std() > 0:
                 return bool(np.sqrt(np.mean(difference**2)) <= _SAME_PIXELS * own.std())
     return True

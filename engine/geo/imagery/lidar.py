@@ -120,10 +120,18 @@ class Lidar:
         if self.unit != "m":
             progress.say(f"Converting {self.raster.path} from {self.unit} to metres.")
 
+    def reach(self, grid: Grid) -> int:
+        """How far around a box of the grid it is read."""
+        step, cells = _ground_window(grid)
+        return max(self._hole_reach(grid), any(self.relative) * (cells + 2) * step)
+
+    def _hole_reach(self, grid: Grid) -> int:
+        own, wanted = nominal_side(self.raster.grid), nominal_side(grid)
+        return min(HOLE_REACH * max(1, round(own / wanted)), _MOST_HOLE_REACH)
+
     def read(self, box: Box, grid: Grid) -> tuple[np.ndarray, np.ndarray]:
         """Return float32 values and where every band has one."""
-        own, wanted = nominal_side(self.raster.grid), nominal_side(grid)
-        reach = min(HOLE_REACH * max(1, round(own / wanted)), _MOST_HOLE_REACH)
+        reach = self._hole_reach(grid)
         outer = box.grown(reach)
         values = _with_gaps(*self.raster.read(outer, grid))
         rows, columns = box.within(outer).slices
@@ -135,9 +143,7 @@ class Lidar:
 
     def _ground(self, box: Box, grid: Grid) -> np.ndarray:
         """The local ground, by a grey opening: whatever is narrower than the reach is removed."""
-        size = nominal_side(grid)
-        step = max(1, round(GROUND_REACH_METRES / _GROUND_CELLS / size))
-        cells = max(LEAST_REACH_CELLS, round(GROUND_REACH_METRES / (step * size))) | 1
+        step, cells = _ground_window(grid)
         outer = box.in_cells(step).grown(cells + 1)
         coarse = _with_gaps(*self.raster.read(outer, grid.scaled(step, step)))[self.relative]
         rows, columns = box.within(outer.in_pixels(step)).slices
@@ -154,6 +160,13 @@ class Lidar:
             filled = fill_holes(opened, _GROUND_HOLE_REACH)
             grounds.append(ndimage.map_coordinates(filled, at, order=1))
         return np.stack(grounds)
+
+
+def _ground_window(grid: Grid) -> tuple[int, int]:
+    """The side of a cell of the local ground in pixels, and of its window in cells."""
+    size = nominal_side(grid)
+    step = max(1, round(GROUND_REACH_METRES / _GROUND_CELLS / size))
+    return step, max(LEAST_REACH_CELLS, round(GROUND_REACH_METRES / (step * size))) | 1
 
 
 def _description(raster: Raster, band: int) -> str:

@@ -12,7 +12,6 @@ from threading import Lock
 import numpy as np
 import shapely
 from rasterio.enums import ColorInterp, MaskFlags
-from rasterio.errors import RasterioError
 from rasterio.io import DatasetReader
 from rasterio.vrt import WarpedVRT
 
@@ -59,7 +58,6 @@ class Raster:
         self.dataset = dataset = open_raster(self._file)
         _require_measurements(path, dataset, chosen_bands)
         self.file_name = _file_name(path, dataset)
-        self._files = [str(path), *dataset.files]
         self.grid, self.sources = grid_of(dataset), Sources(dataset)
         self._is_image = is_image
         self._stored_dtype = np.result_type(*set(dataset.dtypes))
@@ -176,12 +174,15 @@ class Raster:
             if self.damage is None:
                 raise
         stored = np.zeros((self.count, *box.shape), self._stored_dtype)
-        shown = np.zeros(box.shape, bool)
+        shown, on = np.zeros(box.shape, bool), grid or self.grid
 
         def read(part: Box) -> tuple[np.ndarray, np.ndarray]:
             return self._read_stored(part, grid, part.shape)
 
-        self.damage.salvage(read, box, grid or self.grid, self._files, into=(stored, shown))
+        def files_in(part: Box) -> list[str]:
+            return self.sources.files_in(self.outline_of(part, on)) or [str(self.path)]
+
+        self.damage.salvage(read, files_in, box, on, into=(stored, shown))
         if shape is None:
             return stored, shown
         sizes = zip(box.shape, shape, strict=True)
@@ -335,7 +336,7 @@ class Raster:
             return None
         size = tuple(min(side, 1024) for side in source.shape)
         lowest = 0.0
-        with suppress(RasterioError):  # damage is dealt with where it is read
+        with suppress(CallunaError), reading(self.path):  # damage is dealt with where it is mapped
             lowest = float(np.nan_to_num(source.read(1, out_shape=size)).min())
         return lowest if lowest <= _LOWEST_MEASURED else -9999
 

@@ -17,7 +17,7 @@ from ..vrt import RECTANGLE
 
 class _Source(NamedTuple):
     file: str
-    band: str
+    how: str  # what a mosaic says of it: its band, place, scaling and so on
     outline: shapely.Polygon
 
 
@@ -38,15 +38,15 @@ class Sources:
 
     def states_in(self, area: shapely.Geometry) -> list[str]:
         """A text for each source there, which changes when that source does."""
-        return [
-            f"{self._state_of(file)} {band} {outline.bounds}"
-            for file, band, outline in self._under(area)
-        ]
+        return [f"{self._state_of(source.file)} {source.how}" for source in self._under(area)]
+
+    def files_in(self, area: shapely.Geometry) -> list[str]:
+        return list(dict.fromkeys(source.file for source in self._under(area)))
 
     def require_open(self, area: shapely.Geometry) -> None:
         """GDAL may report a mosaic's lost file only once, and then read its ground as black."""
         for source in self._under(area):
-            if source.band and (fault := self._fault_of(source.file)):
+            if source.how and (fault := self._fault_of(source.file)):
                 raise CallunaError(fault)
 
 
@@ -55,9 +55,10 @@ def _of_mosaic(dataset: DatasetReader) -> list[_Source]:
     if not described:
         return []
     sources = []
-    for source in ElementTree.fromstring(described).iterfind("VRTRasterBand/*[SourceBand]"):  # nosec B314
+    for source in ElementTree.fromstring(described).iterfind(".//*[SourceBand]"):  # nosec B314
         name, place = source.find("SourceFilename"), source.find("DstRect")
-        if source.tag == "Overview":
+        # A file's own mask changes with the file.
+        if source.tag == "Overview" or source.findtext("SourceBand", "").startswith("mask"):
             continue
         if name is None or place is None:
             return []
@@ -65,7 +66,10 @@ def _of_mosaic(dataset: DatasetReader) -> list[_Source]:
         left, top, width, height = (float(place.attrib[key]) for key in RECTANGLE)
         outline = shapely.box(left, top, left + width, top + height)
         file = os.path.join(folder, name.text or "")
-        sources.append(_Source(file, source.findtext("SourceBand", ""), outline))
+        # GDAL adds the properties of a file once it has opened it.
+        parts = (ElementTree.tostring(part) for part in source if part.tag != "SourceProperties")
+        how = b" ".join(part.strip() for part in parts).decode()
+        sources.append(_Source(file, f"{source.attrib} {how}", outline))
     return sources
 
 
@@ -81,9 +85,10 @@ def _fault_of(file: str) -> str:
 
 
 def _state_of(file: str) -> str:
-    """With those of its own sources."""
+    """With those of its mask, its ENVI header and its own sources."""
     inner = []
     if file.lower().endswith(".vrt") and os.path.isfile(file) and not _fault_of(file):
         with open_dataset(Path(file)) as dataset:
             inner = dataset.files[1:]
-    return " ".join([str(stamps([file])), *map(_state_of, inner)])
+    own = [file, f"{file}.msk", f"{file}.hdr", f"{os.path.splitext(file)[0]}.hdr"]
+    return " ".join([str(stamps(own)), *map(_state_of, inner)])

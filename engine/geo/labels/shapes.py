@@ -74,9 +74,9 @@ class Labels:
         """For each pixel of `box`, its class or UNKNOWN."""
         return np.append(self.classes, UNKNOWN).astype(np.int16)[self.paint_shapes(box)]
 
-    def boxes(self, side: int) -> list[Box]:
+    def boxes(self, side: int, within: Box | None = None) -> list[Box]:
         """For each tile of `side` pixels that holds labels, the box around them."""
-        tiles = list(Box.around(self.shapes).tiles(side)) if len(self) else []
+        tiles = list((within or Box.around(self.shapes)).tiles(side)) if len(self) else []
         boxes = []
         for tile in tiles:
             near = self.tree.query(tile.polygon, "intersects")

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from ...errors import CallunaError
+from ...geo.grid import divide_up
 from ...geo.patch import Patch
 from ..fast.cached import CachedTrainer, Samples, shrinkage_for
 from ..fast.features import as_rows
@@ -49,7 +50,8 @@ class RegionTrainer(CachedTrainer):
     @torch.no_grad()
     def fit_to_site(self, squares: Sequence[Patch], rng: np.random.Generator) -> None:
         if graph := self.predictor.network.graph:
-            self._fit_looks(graph, squares[:_SQUARES_FOR_LOOKS])
+            every = divide_up(len(squares), _SQUARES_FOR_LOOKS)  # several images come in turn
+            self._fit_looks(graph, squares[::every])
         super().fit_to_site(squares, rng)
 
     def _fit_looks(self, graph: GraphBranch, squares: Sequence[Patch]) -> None:

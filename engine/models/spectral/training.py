@@ -21,6 +21,9 @@ _SHORTEST_EPOCH = 500  # windows: a smaller set gets no more epochs than one of 
 _DRAWN_PER_WINDOW = 1.2  # the first fit gets only about four fifths of those drawn
 _FEWEST_WINDOWS_PER_CLASS = 20
 _SPECTRAL_SHIFT = 0.7  # in each component's standard deviations within a class
+# Validation picks a longer schedule where unseen stands are like the labelled ones. So the shift
+# shrinks with the root of the visits beyond these.
+_FULL_SHIFT_VISITS = 12_000
 _LIDAR_SHIFT = 0.03  # in each band's standard deviations
 _SHARE_WITH_STRIP = 0.5
 
@@ -53,14 +56,15 @@ class SpectralTrainer(Trainer):
         target[middle, middle] = window.label
         return target
 
-    def fit_closed_form(self, examples: Sequence[Example]) -> None:
+    def plan_augmentation(self, examples: Sequence[Example], epochs: int) -> None:
         """Stands of a class differ about as much as its pixels do, and a shift stands for that."""
         middle = self.predictor.layout.sample // 2
         values = np.stack([example.inputs["inputs"][:-1, middle, middle] for example in examples])
         classes = np.array([example.label for example in examples])
         for k in np.unique(classes):
             values[classes == k] -= values[classes == k].mean(axis=0)
-        self.shift_stds = _SPECTRAL_SHIFT * values.std(axis=0)
+        strength = min(1, math.sqrt(_FULL_SHIFT_VISITS / (epochs * len(examples))))
+        self.shift_stds = strength * _SPECTRAL_SHIFT * values.std(axis=0)
         self.shift_stds[self.predictor.network.components :] = _LIDAR_SHIFT
 
     def augment(

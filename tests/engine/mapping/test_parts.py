@@ -16,6 +16,7 @@ from support import METRE_GRID, ROOT, command, mapped, metres, read, write_featu
 from engine import api
 from engine.errors import CallunaError
 from engine.geo.imagery.grouping import one_image
+from engine.io.outputs import exclusive
 from engine.mapping import parts
 
 SIDE, ACROSS = 144, 3  # of a file, and of the mosaic in files
@@ -166,6 +167,57 @@ def test_a_damaged_file_is_named_and_costs_only_its_ground(
     classify(image=image)
     assert np.array_equal(read(tmp_path / "map.vrt"), whole)
     assert "r0_c0" not in redone(before, tmp_path)
+
+
+def test_of_files_with_one_name_the_damaged_one_is_named(classify, tiles, tmp_path):
+    moved = []
+    for tile in (*tiles[:2], *tiles[3:5]):
+        (folder := tile.with_suffix("")).mkdir()
+        moved.append(tile.rename(folder / "ortho.tif"))
+    moved[-1].write_bytes(moved[-1].read_bytes()[:20_000])
+    with pytest.raises(CallunaError, match=r"^1 input file.*1_1.ortho\.tif"):
+        classify(image=moved)
+
+
+def test_a_band_that_does_not_open_is_named(classify, tiles, tmp_path):
+    bands = zip(("red", "green", "blue"), read(tiles[0]), strict=True)
+    files = [write_raster(tmp_path / f"{name}.tif", values) for name, values in bands]
+    files[1].write_bytes(b"")
+    with pytest.raises(CallunaError, match=r"^Cannot open .*green\.tif"):
+        classify(image=files)
+
+
+@pytest.mark.parametrize("change", ["scaling", "mask"])
+def test_a_change_outside_a_tiles_own_file_is_noticed(change, classify, site, tiles, tmp_path):
+    if change == "mask":
+        with rasterio.Env(GDAL_TIFF_INTERNAL_MASK=False), rasterio.open(tiles[0], "r+") as tile:
+            tile.write_mask(True)
+    (image := tmp_path / "mosaic.vrt").write_text(text := one_image(tiles).vrt, "utf-8")
+    classify(image=image)
+    first = read(tmp_path / "map.vrt")
+    if change == "mask":
+        with rasterio.open(f"{tiles[0]}.msk", "r+") as mask:
+            mask.write(np.zeros((1, SIDE, SIDE), np.uint8))
+    else:
+        text = text.replace("SimpleSource", "ComplexSource")
+        image.write_text(
+            text.replace("<SrcRect", "<ScaleRatio>0.3</ScaleRatio><SrcRect", 1), "utf-8"
+        )
+    classify(image=image)
+    assert not np.array_equal(read(tmp_path / "map.vrt"), first)
+    assert np.array_equal(read(tmp_path / "map.vrt"), mapped(site["model"], tmp_path, image=image))
+
+
+def test_a_copy_of_the_vrt_keeps_its_parts(classify, tmp_path):
+    classify()
+    first = read(shutil.copy(tmp_path / "map.vrt", tmp_path / "kept.vrt"))
+    classify(bands="3,2,1")
+    assert np.array_equal(read(tmp_path / "kept.vrt"), first)
+
+
+def test_a_second_job_for_a_map_is_refused(classify, tmp_path):
+    with exclusive(tmp_path / "map.vrt"), pytest.raises(CallunaError, match="Another job"):
+        classify()
 
 
 def test_companions_have_the_format_of_their_map(classify, tmp_path):
