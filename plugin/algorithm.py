@@ -123,7 +123,8 @@ class CallunaAlgorithm(QgsProcessingAlgorithm):
             for _, path in self.job.paths(OUTPUTS):
                 if path.exists() and any(f.exists() and path.samefile(f) for f in self.read_files):
                     raise CallunaError(
-                        f"{path} is also an input. Choose another name for the output."
+                        f"{path} is also an input. Leave it out of the inputs, or choose another "
+                        "name for the output."
                     )
         except (CallunaError, QgsProcessingException) as error:
             self.handover.close()

@@ -54,9 +54,9 @@ def run(job: Classify) -> Result:
     totals, damaged = drawn
     if damaged:
         raise CallunaError(
-            f"{len(damaged):,} input file(s) could not be read whole: {listing(damaged, 100)}. "
-            f"{job.out} has all the rest, and no data there. Copy or export them again, and "
-            "repeat the job: it keeps the parts that they do not affect."
+            f"{job.out} is written, but has gaps where these files are damaged: "
+            f"{listing(damaged, 100)}. Copy or export them again, and repeat the job. It keeps the "
+            "parts that they do not affect."
         )
     result = _result(drawing, totals, time.monotonic() - began)
     doubts = [light.doubt] if light.doubt else []

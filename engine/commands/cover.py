@@ -55,6 +55,12 @@ def run(job: Cover) -> Result:
         f"Cover for {len(rows):,} unit(s). {MEANING}",
         "A map alone supports no interval. Draw check points and Assess give one for the site.",
     ]
+    if not job.units and cover.unobserved[0]:
+        shares = zip(legend.titles, cover.classes[0] / cover.classes[0].sum(), strict=True)
+        lines.append(
+            "The table's percentages are of the map's whole rectangle. Of the mapped ground alone: "
+            f"{', '.join(f'{title} {share:.1%}' for title, share in shares)}."
+        )
     lines += [f"Layer: {job.out}", f"Table: {job.table}", f"Chart: {job.chart}"]
     return {
         "layer": str(job.out),

@@ -8,16 +8,18 @@ from pathlib import Path
 
 import numpy as np
 
+from ..errors import listing
 from ..geo.grid import Box
 from ..geo.imagery.damage import Damage
 from ..geo.imagery.stack import Stack
+from ..geo.maps.files import UNREAD_TAG
 from ..geo.maps.mosaics import write_mosaic
 from ..io.outputs import exclusive, staging
 from ..runtime import progress
 from ..runtime.distributed import DistributedContext
 from .drawing import Drawing, Totals
 from .loop import ScoredTile, route_of, score_stream, tile_side
-from .parts import Part, Record, finished, plan_parts, remove_others
+from .parts import Part, Record, finished, plan_parts, remove_replaced
 from .pieces import Piece, finish
 
 
@@ -33,18 +35,23 @@ def draw_in_parts(
         with staging(drawing.stack.files) as stage:
             drafts, parts = drawing.drafts(stage), plan_parts(drawing)
             records = {p.name: done for p in parts if (done := finished(p, drawing.paths))}
-            if records:
-                progress.say(f"{len(records):,} of {len(parts):,} parts are already finished.")
+            progress.say(
+                f"{len(records):,} of {len(parts):,} parts are finished from these inputs and "
+                "settings. If the job stops, repeat it to go on."
+            )
             waiting = [part for part in parts if part.name not in records]
             _let_go_of(waiting, drawing)
             context.broadcast(waiting)
             for drawn in context.collect(_draw(drawing, waiting, damage, context)):
                 records |= drawn
+            unread = chain.from_iterable(record.damaged for record in records.values())
+            damaged = sorted({*damage.unopened, *unread})
+            if damaged:
+                drawing.tags[UNREAD_TAG] = listing(Path(file).name for file in damaged)
             totals = _join(drawing, [(part, records[part.name]) for part in parts], drafts)
-        damaged = sorted({*damage.unopened, *chain(*(one.damaged for one in records.values()))})
         if not damaged:  # a file may be only out of reach, and its earlier parts still good
             for out in drawing.paths.values():
-                remove_others(parts, out)
+                remove_replaced(parts, out)
     return totals, damaged
 
 

@@ -7,7 +7,7 @@ import hashlib
 import json
 import re
 import shutil
-from collections.abc import Iterable
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -110,14 +110,22 @@ def finished(part: Part, paths: dict[str, Path]) -> Record | None:
     return record if is_whole and not record.damaged else None
 
 
-def remove_others(parts: Iterable[Part], out: Path) -> None:
-    """Those of earlier jobs. Files with other names are not Calluna's."""
+def remove_replaced(parts: Sequence[Part], out: Path) -> None:
+    """Earlier jobs' files for the places of these parts. Those of other places stay, so a job that
+    was given too few tiles by mistake undoes no more work than it did."""
     kept = {part.name for part in parts}
+    places = set(map(_place_of, kept))
     for copy in out.parent.glob("*.vrt"):  # someone may have kept a map under another name
         with suppress(OSError):
             kept.update(_NAME.findall(copy.read_text("latin-1")))
     for path in folder_of(out).glob("*"):
-        found = _NAME.match(path.name.removeprefix("."))  # a draft's folder is hidden
-        if found and (found[0] not in kept or path.is_dir()):
-            with suppress(OSError):  # Windows keeps what is open, until a later run
-                shutil.rmtree(path) if path.is_dir() else path.unlink()
+        found = _NAME.match(path.name.removeprefix("."))
+        with suppress(OSError):  # Windows keeps what is open, until a later run
+            if found and path.is_dir():  # a killed run's draft
+                shutil.rmtree(path)
+            elif found and found[0] not in kept and _place_of(found[0]) in places:
+                path.unlink()
+
+
+def _place_of(name: str) -> str:
+    return name.rpartition("_")[0]

@@ -34,10 +34,13 @@ def methods_paragraph(card: Card) -> str:
         if settings["epochs"]
         else f"Its classifiers were fitted to frozen features at {facts['windows']:,} places"
     )
+    form = ""
+    if card.network == "plantgraphnet-regions":
+        form = " on a graph of superpixels" if card.config["graph"] else " without its graph"
     sentences = [
         f"We mapped {len(card.legend)} classes from {describe_imagery(sensor)}, using "
-        f"{facts['title']} in Calluna {facts['calluna_version']} ({facts['recipe']} recipe, seed "
-        f"{facts['seed']}){pretrained}.",
+        f"{facts['title']}{form} in Calluna {facts['calluna_version']} ({facts['recipe']} "
+        f"recipe, seed {facts['seed']}){pretrained}.",
         f"{fitted} drawn from {facts['labels']:,} labelled {kind}.",
         f"Each map cell is {layout['cell']} pixel{'s' * (layout['cell'] > 1)} wide{cell}.",
         facts["method"],

@@ -19,6 +19,9 @@ class Classify(Task):
     The image is read in tiles, so its size does not matter. Another pixel size is resampled to
     the model's, and a later flight of the training site is matched to its light. The map opens
     in QGIS with its class names and colours.
+
+    For a job of hours, give the map a name that ends in .vrt. It is then drawn in parts, and
+    repeating a stopped job goes on from the finished ones.
     """
 
     name = "classify"
@@ -102,11 +105,11 @@ class Classify(Task):
                 f"--flight-date is '{self.flight_date}'. Write it year first, as 2026-06-30."
             ) from error
         super().check()
-        for parameter, path in self.paths(OUTPUTS):
+        for _, path in self.paths(OUTPUTS):
             if has_ending(path, "vrt") != self.is_in_parts:
                 raise CallunaError(
-                    f"{path} and {self.out} differ in format. Give {parameter.flag} the map's "
-                    "ending."
+                    f"{path} and the map {self.out.name} must both be .vrt or both .tif. Name it "
+                    f"{path.stem}{self.out.suffix or '.tif'}."
                 )
 
 

@@ -129,6 +129,9 @@ def test_algorithms(qgis, cube, cube_model, tmp_path):
         "all_nodata": write_raster(tmp_path / "ones.tif", np.ones((4, 4), np.uint8), nodata=1),
     }
     assert_all_passed(qgis.script("algorithms", given), "algorithms")
+    parts = set(tmp_path.glob("parts.parts/*"))
+    api.classify(model_file=cube_model, **sources(cube), out=tmp_path / "parts.vrt")
+    assert set(tmp_path.glob("parts.parts/*")) == parts != set()  # a server goes on from QGIS's
     links = {name: (tmp_path / f"{name}.gdal").read_text() for name in described}
     for name, link in links.items():
         assert description(link) == description(described[name])

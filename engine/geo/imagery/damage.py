@@ -19,6 +19,10 @@ class Damage:
         self.unopened: list[str] = []
         self._unread: list[tuple[frozenset[str], Grid]] = []
 
+    @property
+    def has_unread(self) -> bool:
+        return bool(self._unread)
+
     @contextmanager
     def explained(self) -> Iterator[None]:
         """A file that was left out may be why the rest do not fit together."""

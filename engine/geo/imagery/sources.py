@@ -38,7 +38,12 @@ class Sources:
 
     def states_in(self, area: shapely.Geometry) -> list[str]:
         """A text for each source there, which changes when that source does."""
-        return [f"{self._state_of(source.file)} {source.how}" for source in self._under(area)]
+        sources = self._under(area)
+        states = [f"{self._state_of(source.file)} {source.how}" for source in sources]
+        # Their order counts only where one lies over another.
+        outlines = list({source.file: source.outline for source in sources}.values())
+        overlap = shapely.area(outlines).sum() - shapely.union_all(outlines).area
+        return states if overlap >= 1 else sorted(states)
 
     def files_in(self, area: shapely.Geometry) -> list[str]:
         return list(dict.fromkeys(source.file for source in self._under(area)))

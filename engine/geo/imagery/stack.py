@@ -236,7 +236,7 @@ def open_stack(
         try:
             yield stack
         finally:  # a border is known only once it was met, and may explain an error
-            if raster:
+            if raster and not (raster.damage and raster.damage.has_unread):  # that looks like one
                 _say_borders(raster)
 
 

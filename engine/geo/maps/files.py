@@ -26,6 +26,7 @@ from .class_rasters import CELL_TAG, ClassRaster
 CHANGE_TAG = "CALLUNA_CHANGE"  # on a map of change: what was compared
 EDITED_TAG = "CALLUNA_EDITED_M2"  # all the ground whose class Tidy has changed
 TIDIED_TAG = "CALLUNA_TIDIED"
+UNREAD_TAG = "CALLUNA_UNREAD"  # the damaged input files that left gaps
 _COUNTING_TILE = 2048  # only bounds memory
 _BLOCK_SIDE = 256  # a customary GeoTIFF tile; overviews go on until the map fits in one
 _DEFLATE_LEVEL = 4  # by judgement, between speed and size
@@ -196,6 +197,11 @@ class ClassMap(ClassRaster):
             self.dataset.close()
             raise CallunaError(f"{path} has no mapped cell. Classify an image with data.")
         self.cell_pixels = int(self.dataset.tags().get(CELL_TAG, 1))
+        if unread := self.dataset.tags().get(UNREAD_TAG):
+            self.notes.append(
+                f"{path} has gaps where {unread} could not be read. Repair the input, and "
+                "classify again."
+            )
 
     @property
     def folder(self) -> Path:

@@ -116,7 +116,7 @@ def test_a_rerun_maps_only_what_is_missing_or_has_changed(classify, site, tiles,
     classify()
     before, first = written(tmp_path), read(tmp_path / "map.vrt")
     (notes := tmp_path / "map.parts" / "notes.txt").touch()
-    classify(tile=64)
+    classify(tile=64, image=tiles[::-1])
     assert redone(before, tmp_path) == []
     next(tmp_path.glob("map.parts/r2_c0*.tif")).write_bytes(b"II")
     classify()
@@ -155,10 +155,13 @@ def test_a_damaged_file_is_named_and_costs_only_its_ground(
     classify(image=image, out=tmp_path / "whole.tif")
     whole, content = read(tmp_path / "whole.tif"), broken.read_bytes()
     broken.write_bytes(content[: int(kept_share * len(content))])
-    with pytest.raises(CallunaError, match=rf"1 input file.*: '[^']*{broken.name}'\. "):
+    with pytest.raises(CallunaError, match=rf"damaged: '[^']*{broken.name}'\. "):
         classify(image=image)
     found, before = read(tmp_path / "map.vrt"), written(tmp_path)
     assert not found[-1, -1]
+    cover = api.cover(map=tmp_path / "map.vrt", out=tmp_path / "cover.gpkg")
+    assert f"gaps where '{broken.name}'" in cover["warnings"][0]
+    assert "Of the mapped ground alone: Græs 3" in cover["summary"]
     lost = SIDE * (ACROSS - 1) * len(found) // (SIDE * ACROSS)
     is_elsewhere = np.indices(found.shape).min(axis=0) < lost
     assert found[is_elsewhere].all()
@@ -175,7 +178,7 @@ def test_of_files_with_one_name_the_damaged_one_is_named(classify, tiles, tmp_pa
         (folder := tile.with_suffix("")).mkdir()
         moved.append(tile.rename(folder / "ortho.tif"))
     moved[-1].write_bytes(moved[-1].read_bytes()[:20_000])
-    with pytest.raises(CallunaError, match=r"^1 input file.*1_1.ortho\.tif"):
+    with pytest.raises(CallunaError, match=r"damaged: '[^']*1_1.ortho\.tif'\. "):
         classify(image=moved)
 
 
@@ -215,13 +218,21 @@ def test_a_copy_of_the_vrt_keeps_its_parts(classify, tmp_path):
     assert np.array_equal(read(tmp_path / "kept.vrt"), first)
 
 
+def test_a_job_with_too_few_tiles_spares_the_other_parts(classify, tiles, tmp_path):
+    classify()
+    before = written(tmp_path)
+    classify(image=tiles[-1])
+    classify()
+    assert redone(before, tmp_path) == ["r0_c0"]
+
+
 def test_a_second_job_for_a_map_is_refused(classify, tmp_path):
     with exclusive(tmp_path / "map.vrt"), pytest.raises(CallunaError, match="Another job"):
         classify()
 
 
 def test_companions_have_the_format_of_their_map(classify, tmp_path):
-    with pytest.raises(CallunaError, match="Give --confidence the map's ending"):
+    with pytest.raises(CallunaError, match=r"Name it confidence\.vrt"):
         classify(confidence=tmp_path / "confidence.tif")
 
 
