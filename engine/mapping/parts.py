@@ -12,7 +12,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
 import shapely
 
 from .. import __version__
@@ -89,8 +88,10 @@ def _settings(drawing: Drawing) -> str:
 
 
 def _rounded(light: Light) -> list[float]:
-    shading = light.shading.values.ravel() if light.shading else []
-    return list(np.round([*light.gains, light.gamma, *shading], _LIGHT_DECIMALS).tolist())
+    factors = [*light.gains.tolist(), light.gamma]
+    if light.shading:
+        factors += light.shading.values.ravel().tolist()
+    return [round(factor, _LIGHT_DECIMALS) for factor in factors]
 
 
 def _digest(*facts: object) -> str:

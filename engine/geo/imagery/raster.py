@@ -186,8 +186,8 @@ class Raster:
         if shape is None:
             return stored, shown
         sizes = zip(box.shape, shape, strict=True)
-        kept = np.ix_(*(np.arange(wanted) * size // wanted for size, wanted in sizes))
-        return stored[:, *kept], shown[kept]
+        rows, columns = (np.arange(wanted) * size // wanted for size, wanted in sizes)
+        return stored.take(rows, axis=1).take(columns, axis=2), shown.take(rows, 0).take(columns, 1)
 
     def _read_stored(
         self, box: Box, grid: Grid | None, shape: tuple[int, int]

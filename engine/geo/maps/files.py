@@ -157,7 +157,7 @@ def palette(legend: Legend) -> dict[int, tuple[int, ...]]:
 
 
 def class_tags(legend: Legend) -> dict[str, str]:
-    tags = {}
+    tags: dict[str, str] = {}
     for entry in legend.entries:
         names = {"CLASS": entry.name, "LATIN": entry.latin, "COMMON": entry.common}
         tags |= {f"{kind}_{entry.code}": name for kind, name in names.items() if name}
