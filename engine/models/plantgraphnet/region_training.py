@@ -16,11 +16,14 @@ from ..fast.scales import BLOCK, by_label_width, choose_scales
 from ..layers.discriminant import STD_FLOOR, principal_axes
 from ..layers.scaling import Standardise
 from ..trainer import JobSummary
+from .mixtures import with_mixtures
 from .regions import HOPS, LOOKS, NODE_STAGES, Config, GraphBranch, RegionPredictor
 
-_NEAR_WEIGHT = 0.05  # of the first hop's vote
-# For narrow and for wide labels: the weight of the last hop's vote, and a factor on the tolerances.
-_FAR_WEIGHTS, _TOLERANCES = (0.1, 0.4), (1, 2)
+# Each for narrow labels, and for wide ones.
+_VOTE_WEIGHTS = ((0.05, 0.15), (0.1, 0.4))  # of the first and the last hop
+_TOLERANCES = (1, 2)  # a factor on every hop's
+_MIXED_SHARES = (0, 0.25)  # of the last hop's places: tolerant edges let in the next stand
+_MOST_OF_OTHER = 0.5
 _SQUARES_FOR_LOOKS, _SQUARES_AT_ONCE = 96, 16  # these bound time and memory
 _LEAST_SIZE = 0.3  # in blocks: a smaller node's means are mostly noise
 
@@ -72,7 +75,7 @@ class RegionTrainer(CachedTrainer):
         principal = principal_axes(standard)[:LOOKS]
         axes[: len(principal)] = torch.from_numpy(principal)
         variance = float((standard @ axes.numpy().T).var()) or 1
-        tolerance = by_label_width(self.class_widths.min(), *_TOLERANCES)
+        tolerance = self._by_width(*_TOLERANCES)
         weight = axes * scale.gain / (variance * tolerance) ** 0.5
         graph.looks.load_state_dict({"weight": weight, "bias": -weight @ scale.mean})
 
@@ -90,14 +93,19 @@ class RegionTrainer(CachedTrainer):
         if config.image:
             fits.append(partial(self.fit_regression, labelled))
         if graph := network.graph:
-            far_weight = by_label_width(self.class_widths.min(), *_FAR_WEIGHTS)
-            graph.weights.copy_(torch.tensor([_NEAR_WEIGHT, far_weight]))
-            for classifier, state, shrinkage in zip(
-                graph.classifiers, labelled.features.contexts, shrinkages, strict=True
+            graph.weights.copy_(torch.tensor([self._by_width(*own) for own in _VOTE_WEIGHTS]))
+            near, far = (as_rows([state]).numpy() for state in labelled.features.contexts)
+            classes = labelled.classes
+            mixtures = round(self._by_width(*_MIXED_SHARES) * len(far))
+            examples = (near, classes), with_mixtures(far, classes, mixtures, _MOST_OF_OTHER)
+            for classifier, own, shrinkage in zip(
+                graph.classifiers, examples, shrinkages, strict=True
             ):
-                values = as_rows([state]).numpy()
-                fits.append(partial(classifier.fit, values, labelled.classes, shrinkage))
+                fits.append(partial(classifier.fit, *own, shrinkage))
         return fits
+
+    def _by_width(self, for_narrow: float, for_wide: float) -> float:
+        return by_label_width(self.class_widths.min(), for_narrow, for_wide)
 
 
 def _read_sides() -> list[int]:

@@ -42,7 +42,8 @@ class Hop(NamedTuple):
 HOPS = (Hop(1, 0.3, is_read=True), Hop(2, 0.5, is_read=False), Hop(4, 1.0, is_read=True))
 NODE_STAGES = 2  # of the trunk. The next sees past a superpixel, and blurs small patches.
 LOOKS = 16  # principal components of the nodes' features, by which edges are weighted
-_LEAST_LOG_PROBABILITY = -30  # so that a distinct cell can outvote its surroundings
+# Before and after a vote is weighted, so that a distinct cell can outvote its surroundings.
+_LEAST_LOG_PROBABILITY, _LEAST_VOTE = -30, -4
 # In blocks: from a cell to its node, along the hops, to that node's cells, and what those see.
 _REACH = 1 + sum(hop.distance for hop in HOPS) + 1 + 3
 _VALUES_IN_TILE = 100_000_000  # sets only speed and memory
@@ -127,7 +128,7 @@ class GraphBranch(nn.Module):
                 self.weights, self.classifiers, states, strict=True
             )
         ]
-        return sum(votes[1:], votes[0])
+        return torch.stack(votes).clamp(min=_LEAST_VOTE).sum(dim=0)
 
 
 class RegionNetwork(DenseNetwork):

@@ -15,6 +15,7 @@ from ...geo.patch import Patch, random_view
 from ..layers.backbone import Backbone
 from ..trainer import Example, JobSummary, Recipe, Trainer
 from . import frozen, paper
+from .mixtures import with_mixtures
 from .region_training import require_a_branch
 
 BACKBONE = "resnet50.a1_in1k"
@@ -119,7 +120,8 @@ class FrozenTrainer(_PlantGraphNetTrainer):
             return
         pooled = np.stack([example.inputs["pooled"] for example in examples])
         classes = np.array([example.label for example in examples])
-        reduce.fit(*with_mixtures(pooled, classes), _SHRINKAGE)
+        mixtures = len(pooled) // _WINDOWS_PER_MIXTURE
+        reduce.fit(*with_mixtures(pooled, classes, mixtures, _MOST_OF_OTHER), _SHRINKAGE)
         mean, reach = pooled.mean(axis=0), _BOUND_STDS * pooled.std(axis=0)
         low, high = np.percentile(pooled, _BOUND_PERCENTILES, axis=0)
         bounds = np.stack([np.minimum(mean - reach, low), np.maximum(mean + reach, high)])
@@ -135,22 +137,3 @@ def _early_stages(name: str) -> tuple[list[int], int | None]:
     strides = dict(zip(whole.stages, whole.strides, strict=True))
     early = [stage for stage, stride in strides.items() if stride <= frozen.STRIDE]
     return (early, Backbone(name, early).measure_reach()) if early else (whole.stages, None)
-
-
-def with_mixtures(pooled: np.ndarray, classes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Add windows that are partly another window, as those beside a boundary are.
-
-    Two stands in a window raise its standard deviations, which would otherwise pass for a third
-    class. `pooled` has the means, then the standard deviations.
-    """
-    rng = np.random.default_rng(0)
-    own, other = rng.integers(len(pooled), size=(2, len(pooled) // _WINDOWS_PER_MIXTURE))
-    share = rng.uniform(0, _MOST_OF_OTHER, (len(own), 1)).astype(pooled.dtype)
-
-    def mixed(moment: np.ndarray) -> np.ndarray:
-        return (1 - share) * moment[own] + share * moment[other]
-
-    means, stds = np.hsplit(pooled, 2)
-    mean, mean_square = mixed(means), mixed(stds**2 + means**2)
-    std = np.sqrt((mean_square - mean**2).clip(min=0))
-    return np.vstack([pooled, np.hstack([mean, std])]), np.append(classes, classes[own])

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from engine.models.layers.moments import Moments
 from engine.models.layers.pooling import downsample, halved
-from engine.models.plantgraphnet.training import with_mixtures
+from engine.models.plantgraphnet.mixtures import with_mixtures
 
 SEEDS = st.integers(0, 10_000)
 
@@ -38,7 +38,7 @@ def test_moments_pooled_in_steps_give_the_weighted_mean_and_std(seed):
 
 def test_a_mixed_window_is_mostly_its_own_class_and_has_the_std_of_both():
     classes = np.arange(200) % 2
-    pooled, labels = with_mixtures(np.column_stack([classes, np.zeros(200)]), classes)
+    pooled, labels = with_mixtures(np.column_stack([classes, np.zeros(200)]), classes, 20, 0.35)
     means, stds = pooled[200:].T
     assert np.abs(means - labels[200:]).max() < 0.35
     assert stds.max() > 0.3
