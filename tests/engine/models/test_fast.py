@@ -77,7 +77,7 @@ def test_a_cell_scores_the_same_in_any_tile_or_strip(sensor, widths, monkeypatch
     patch = made_up_patch(sensor, 2 * (layout.halo + 2 * layout.step), 1, rng)
     patch.valid[: layout.halo + 5, : layout.halo + 9] = False
     wide = tile_logits(predictor, patch)
-    for module in ("fast.bands", "fast.trunk", "fast.features", "fast.network", "layers.smoothing"):
+    for module in ("fast.bands", "fast.trunk", "fast.features", "fast.dense", "layers.smoothing"):
         whole = lambda function, layers, *_: list(function(*layers))  # noqa: E731
         monkeypatch.setattr(f"engine.models.{module}.in_strips", whole)
     narrow = tile_logits(predictor, patch.crop(patch.box.grown(-layout.step)))

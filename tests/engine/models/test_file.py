@@ -86,7 +86,7 @@ def edited(source, path, edit):
 def test_a_tampered_file_is_refused_without_touching_the_network(
     edit, cause, trained, tmp_path, monkeypatch
 ):
-    path = edited(trained("plantgraphnet")[1]["model_file"], tmp_path / "m.calluna", edit)
+    path = edited(RELEASED / "format-1" / "plantgraphnet.calluna", tmp_path / "m.calluna", edit)
     monkeypatch.setattr(socket.socket, "connect", lambda *_: pytest.fail("it went online"))
     with pytest.raises(CallunaError, match=cause):
         load_model(path, CPU)

@@ -254,14 +254,23 @@ def test_the_paper_recipe_learns_with_its_published_settings(chips, tmp_path):
     assert result["test"]["overall_accuracy"] > 0.5
 
 
-@pytest.mark.parametrize(("model", "batch_size"), [("cemanet", 64), ("plantvit", 32)])
-def test_the_spectral_paper_recipes_learn(model, batch_size, site, tmp_path):
-    """At PlantViT's published rate, so short a run diverges."""
-    out, options = tmp_path / "m.calluna", {"recipe": "paper", "split": "random", "epochs": 6}
-    inputs = {"image": site["image"], "labels": site["labels"], "train_share": 0.1}
-    result = api.train(**inputs, model=model, learning_rate=0.001, out=out, **options)
+@pytest.mark.parametrize("model", ["cemanet", "plantvit"])
+def test_the_spectral_paper_recipes_learn(model, tmp_path):
+    """Each pixel costs a whole window, so the labels are one row. At PlantViT's published rate,
+    so short a run diverges."""
+    rows, columns = np.indices((16, 48))
+    classes, rng = (1 + columns // 24).astype(np.uint8), np.random.default_rng(0)
+    cube = rng.uniform(0.2, 0.8, (2, 3))[:, classes] + rng.normal(0, 0.01, (2, 16, 48))
+    is_labelled = (rows == 8) & (abs(columns - 23.5) > 8)
+    inputs = {
+        "image": write_raster(tmp_path / "cube.tif", cube.astype(np.float32)),
+        "labels": write_raster(tmp_path / "labels.tif", classes * is_labelled, nodata=0),
+    }
+    out, options = tmp_path / "m.calluna", {"recipe": "paper", "split": "random", "epochs": 10}
+    options["batch_size"] = 3  # batch norm needs some 60 steps to forget its starting statistics
+    result = api.train(**inputs, model=model, learning_rate=1e-4, out=out, **options)
     facts = read_card(out).training
-    assert (facts["settings"]["batch_size"], facts["settings"]["plain_adam"]) == (batch_size, True)
+    assert (facts["recipe"], facts["settings"]["plain_adam"]) == ("paper", True)
     assert facts["curves"][-1]["loss"] < facts["curves"][0]["loss"]
     assert result["test"]["overall_accuracy"] > 0.8
 
