@@ -73,7 +73,7 @@ def test_plantgraphnet_on_windows_gives_one_map_by_any_route(tmp_path):
         for route in ({}, {"tile": 200}, {"by_window": True})
     )
     assert np.array_equal(whole, tiled)
-    assert (whole == plain).mean() > 0.9
+    assert (whole == plain).mean() > 0.97
 
 
 def test_an_extent_or_a_mask_gives_that_part_of_the_whole_map(cube, cube_model, tmp_path):
