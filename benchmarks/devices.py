@@ -129,7 +129,7 @@ def rank(name: str, paper: bool, batch: int) -> None:
     with distributed_context("cpu") as context:
         trainer, examples = untrained(name, count=32, paper=paper)
         work = partial(our_steps, trainer, examples, context, batch)
-        steps = context.gather(max(3, round(3 * rate(work, 2, context.device))))[0]
+        steps = context.broadcast(max(3, round(3 * rate(work, 2, context.device))))
         samples = batch * rate(work, steps, context.device)
         if context.is_main:
             click.echo(samples)
