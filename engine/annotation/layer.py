@@ -12,7 +12,7 @@ from rasterio.crs import CRS
 
 from ..errors import CallunaError
 from ..geo.codes import keeping_used_codes, with_codes
-from ..geo.colours import default_colour
+from ..geo.colours import with_colours
 from ..geo.grid import reproject
 from ..geo.heath import HEATH, Entry
 from ..geo.legend import make_legend
@@ -79,14 +79,13 @@ def _merged(entries: Iterable[Entry]) -> list[Entry]:
         if entry.name and fold(entry.name) not in found:
             if entry == Entry(entry.name, code=entry.code):
                 entry = heath.get(entry.name, entry)._replace(code=entry.code)
-            found[fold(entry.name)] = entry._replace(
-                colour=entry.colour or default_colour(entry.name, len(found))
-            )
+            found[fold(entry.name)] = entry
     if len(found) > MAX_CLASSES:
         raise CallunaError(
             f"That makes {len(found):,} classes; the limit is {MAX_CLASSES}. Merge some."
         )
-    return list(found.values())
+    colours = with_colours({entry.name: entry.colour for entry in found.values()})
+    return [entry._replace(colour=colours[entry.name]) for entry in found.values()]
 
 
 def entries_of(names: Iterable[str], source: Path) -> list[Entry]:

@@ -7,7 +7,7 @@ import numpy as np
 import shapely
 
 from ..annotation.problems import KINDS, find_problems
-from ..geo.colours import default_colour
+from ..geo.colours import distinct_colours
 from ..geo.heath import Entry
 from ..geo.imagery.stack import open_stack
 from ..geo.labels.files import read_drawn
@@ -46,7 +46,8 @@ def run(job: CheckLabels) -> Result:
             stack.grid.crs,
             "Point",
         )
-        kinds = [Entry(kind, colour=default_colour(kind, at + 2)) for at, kind in enumerate(KINDS)]
+        colours = distinct_colours(KINDS)
+        kinds = [Entry(kind, colour=colours[kind]) for kind in KINDS]
         Style("marker", "problem", kinds, 4).save(draft, "problems")
     counts = Counter(problem.kind for problem in problems)
     found = ", ".join(f"{kind}: {count}" for kind, count in counts.items()) or "none"

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..errors import CallunaError
-from ..geo.colours import distinct_colour
+from ..geo.colours import distinct_colours
 from ..geo.heath import Entry
 from ..geo.legend import Legend
 from ..geo.maps.files import ClassMap
@@ -47,7 +47,8 @@ class Renaming:
                     f"The class '{name}' would be one too many: the limit is {MAX_CLASSES}, with "
                     f"codes up to {MAX_CLASS_CODE:,}. Check the class field."
                 )
-            colour = colours.get(key) or distinct_colour(name, [one.colour for one in entries])
+            taken = [entry.colour for entry in entries]
+            colour = colours.get(key) or distinct_colours([name], taken)[name]
             entries.append(Entry(name, colour=colour, code=code))
         return Renaming(self.mapped, Legend.of(entries), self.table)
 

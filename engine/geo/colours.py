@@ -5,7 +5,7 @@ from __future__ import annotations
 import colorsys
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping
 
 from ..tasks.names import fold
 from .heath import HEATH
@@ -24,30 +24,45 @@ _FAMILIAR = {
     "#4fae3b": ("vegetation", "grass", "meadow"),
     "#1e5631": ("tree", "forest", "woodland"),
 }
-_CANDIDATES = 36  # beyond those that are taken
+_SPARE_CANDIDATES = 36
 _CHANNEL_WEIGHTS = (1.4, 2.0, 1.0)  # the eye tells greens apart best
 
 
-def default_colour(name: str, position: int) -> str:
-    """The heath legend's colour, or else hues a golden angle apart."""
-    return _of_the_heath(name) or _in_turn(position)
+def distinct_colours(names: Iterable[str], taken: Iterable[str] = ()) -> dict[str, str]:
+    """For each name, the colour that it suggests if that is free, or else one unlike the rest."""
+    names, used = sorted(set(names), key=lambda name: (fold(name), name)), list(taken)
+    colours = {}
+    for name in names:  # these go first, so that the others keep clear of them
+        usual = _usual_colour(name)
+        if usual and usual not in used:
+            colours[name] = usual
+            used.append(usual)
+    count = len(used) + len(names) + _SPARE_CANDIDATES
+    candidates = {one: _weighted(one) for one in map(_in_turn, range(count))}
+    room = dict.fromkeys(candidates, math.inf)  # how far each is from the nearest colour in use
+
+    def keep_clear_of(colour: str) -> None:
+        levels = _weighted(colour)
+        for candidate, own in candidates.items():
+            room[candidate] = min(room[candidate], math.dist(own, levels))
+
+    for colour in used:
+        keep_clear_of(colour)
+    for name in names:
+        if name not in colours:
+            colours[name] = max(room, key=room.__getitem__)
+            keep_clear_of(colours[name])
+    return colours
 
 
-def distinct_colour(name: str, taken: Sequence[str]) -> str:
-    """The colour that the name suggests if that is free, or else one unlike those taken."""
-    usual = usual_colour(name)
-    if usual and usual not in taken:
-        return usual
-    others = list(map(_weighted, taken))
-
-    def room(colour: str) -> float:
-        own = _weighted(colour)
-        return min((math.dist(own, other) for other in others), default=0)
-
-    return max(map(_in_turn, range(len(taken) + _CANDIDATES)), key=room)
+def with_colours(chosen: Mapping[str, str | None]) -> dict[str, str]:
+    """In the same order. Each name that has no colour gets one unlike the others."""
+    lacking = [name for name, colour in chosen.items() if not colour]
+    new = distinct_colours(lacking, filter(None, chosen.values()))
+    return {name: colour or new[name] for name, colour in chosen.items()}
 
 
-def usual_colour(name: str) -> str | None:
+def _usual_colour(name: str) -> str | None:
     words = set(re.split(r"[\W_]+", name.casefold()))
     familiar = (colour for colour, names in _FAMILIAR.items() if words & set(names))
     return _of_the_heath(name) or next(familiar, None)

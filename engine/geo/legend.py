@@ -13,7 +13,7 @@ from ..errors import CallunaError
 from ..tasks.limits import MAX_CLASS_CODE, MAX_CLASSES
 from ..tasks.names import class_key, fold
 from .codes import with_codes
-from .colours import default_colour
+from .colours import with_colours
 from .heath import Entry, titles_of
 
 
@@ -151,12 +151,9 @@ def make_legend(names: Sequence[str], source: Path, known: Sequence[Entry] = ())
                 "Renumber the classes, or use a text field."
             )
     chosen = {key: entry.colour for key, entry in by_name.items()}
+    colours = with_colours({name: chosen.get(fold(name)) for name in distinct})
     return Legend(
-        tuple(distinct),
-        tuple(codes[name] for name in distinct),
-        tuple(
-            chosen.get(fold(name)) or default_colour(name, at) for at, name in enumerate(distinct)
-        ),
+        tuple(distinct), tuple(codes[name] for name in distinct), tuple(colours.values())
     ).named_as(known)
 
 

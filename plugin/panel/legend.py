@@ -22,7 +22,7 @@ from qgis.core import (
 from qgis.PyQt import QtGui, QtWidgets, sip
 from qgis.PyQt.QtGui import QColor
 
-from ...engine.geo.colours import distinct_colour, usual_colour
+from ...engine.geo.colours import distinct_colours
 from ...engine.geo.heath import HEATH
 from ...engine.tasks.limits import MAX_CLASSES
 from ...engine.tasks.names import class_key
@@ -59,11 +59,7 @@ def colour_by(layer: QgsVectorLayer, field: str, names: Iterable[str]) -> None:
         if not isinstance(renderer, QgsSingleSymbolRenderer):
             layer.styleManager().addStyleFromLayer(_EARLIER_STYLE)
         layer.setRenderer(QgsCategorizedSymbolRenderer(field, []))
-    taken = _colours(categories)
-    colours: dict[str, str] = {}
-    # Names that suggest a colour go first, so that the others keep clear of those.
-    for name in sorted(new, key=lambda name: usual_colour(name) is None):
-        colours[name] = distinct_colour(name, [*taken, *colours.values()])
+    colours = distinct_colours(new, _colours(categories))
     for name in new:
         _append(categories, name, colours[name])
     _show(layer, categories)
@@ -77,7 +73,7 @@ def add(layer: QgsVectorLayer, name: str, in_use: Iterable[str]) -> None:
             raise QgsProcessingException(f"There is a class '{name}' already.")
         if len(categories) > MAX_CLASSES:
             raise QgsProcessingException(f"The limit is {MAX_CLASSES} classes. Merge some.")
-        last = _append(categories, name, distinct_colour(name, _colours(categories)))
+        last = _append(categories, name, distinct_colours([name], _colours(categories))[name])
         unused = {entry.name for entry in HEATH} - set(map(class_key, in_use))
         spare = [at for at, one in enumerate(categories[: len(KEYS)]) if one.value() in unused]
         if last >= len(KEYS) and spare:

@@ -14,7 +14,7 @@ from ...io.tables import split_names
 from ...runtime import progress
 from ...tasks.limits import MAX_CLASS_CODE, MAX_CLASSES
 from ...tasks.names import fold
-from ..colours import default_colour
+from ..colours import with_colours
 from ..datasets import open_dataset, reading
 from ..grid import Box
 from ..heath import Entry
@@ -245,12 +245,11 @@ class ClassRaster:
             palette = self.dataset.colormap(1)
         except ValueError:
             palette = {}
-        colours = (
-            self._stated.colours.get(code)
-            or hex_colour(palette.get(code, ())[:3])
-            or default_colour(name, at)
-            for at, (name, code) in enumerate(codes.items())
-        )
+        stated = {
+            name: self._stated.colours.get(code) or hex_colour(palette.get(code, ())[:3])
+            for name, code in codes.items()
+        }
+        colours = with_colours(stated).values()
         tags = self.dataset.tags(1)
         known = [
             Entry(name, tags.get(f"LATIN_{code}", ""), tags.get(f"COMMON_{code}", ""))

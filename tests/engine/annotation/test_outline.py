@@ -6,10 +6,11 @@ from support import metres, read_features, sources, write_features, write_raster
 from engine import api
 from engine.annotation.outline import Click, Outliner
 from engine.data.layers import layer_source
-from engine.geo.colours import distinct_colour
+from engine.geo.colours import distinct_colours
 from engine.geo.heath import HEATH
 from engine.geo.imagery.stack import open_stack
 from engine.geo.labels.files import read_drawn
+from engine.geo.legend import make_legend
 from engine.training.incremental import IncrementalLearner
 
 COLOURS = {"moss": (60, 110, 50), "sand": (200, 190, 150), "pond": (30, 50, 120)}
@@ -102,7 +103,16 @@ def test_a_label_layer_may_start_empty_and_grow(stripes, tmp_path):
 def test_each_new_class_gets_a_colour_that_is_unlike_the_others():
     taken = [entry.colour for entry in HEATH]
     for name in ["Trees", *"abcdefghi"]:
-        colour = distinct_colour(name, taken)
+        colour = distinct_colours([name], taken)[name]
         levels = np.array([list(bytes.fromhex(one[1:])) for one in [colour, *taken]])
         assert np.linalg.norm(levels[1:] - levels[0], axis=1).min() > 35
         taken.append(colour)
+
+
+def test_training_colours_plain_labels_as_the_panel_does():
+    names = ["10", "9", "Water", "alder", "Birch", "open water"]
+    legend = make_legend(names, "labels.gpkg")
+    in_the_panel = distinct_colours(reversed(names))
+    assert dict(zip(legend.names, legend.colours, strict=True)) == in_the_panel
+    assert len(set(legend.colours)) == len(names)
+    assert in_the_panel["open water"] == "#3b7dd8"
