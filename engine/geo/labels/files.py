@@ -134,9 +134,7 @@ def place(
     shapes, origins = to_pixel_areas(drawn.shapes[usable], drawn.crs, grid)
     origins = usable[origins]
     if not len(shapes):
-        hint = "has no CRS, so it was read in that of the raster. Set its CRS"
-        hint = hint if drawn.crs is None else "may show another site. Check the CRS of both"
-        raise CallunaError(f"No label overlaps {target}: {drawn.path} {hint}.")
+        raise CallunaError(f"No label overlaps {target}: {drawn.path} {_why_apart(drawn, grid)}.")
     outside = len(usable) - len(np.unique(origins))
     if outside:
         progress.warn(f"{outside} labels of {drawn.path} lie outside {target}, and are left out.")
@@ -160,6 +158,21 @@ def place(
             "Checking the labels shows where."
         )
     return labels, legend
+
+
+def _why_apart(drawn: Drawn, grid: Grid) -> str:
+    if drawn.crs is None:
+        return "has no CRS, so it was read in that of the raster. Set its CRS"
+    gaps = shapely.distance(grid.to_pixels(drawn.shapes[drawn.usable], drawn.crs), grid.box.polygon)
+    gaps, size = gaps[np.isfinite(gaps)], grid.pixel_metres
+    where = "elsewhere"
+    if len(gaps) and size:
+        metres = gaps.min() * max(size)
+        where = f"{metres:.0f} m away" if metres < 1000 else f"{metres / 1000:,.1f} km away"
+    return (
+        f"lies {where}. Choose the site and the tiles that it was drawn on; if they are right, "
+        "check the CRS of both"
+    )
 
 
 def to_pixel_areas(

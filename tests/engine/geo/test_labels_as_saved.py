@@ -149,7 +149,7 @@ def test_ambiguous_tables_name_the_cause(text, cause, tmp_path):
     ("shapes", "fields", "cause"),
     [
         (SHAPES, {"art": NAMES}, "no field 'class'. Choose one of 'art'"),
-        ([metres(900, 0, 910, 9)], {"class": ["a"]}, "No label overlaps"),
+        ([metres(900, 0, 910, 9)], {"class": ["a"]}, r"No label overlaps.* lies 8\d\d m away"),
         (SHAPES, {"class": [1, 2, 70_000]}, "outside 0 to 65,534"),
         ([SHAPES[0]] * 251, {"class": list(range(251))}, "limit is 250"),
         ([metres(0, 0, 30, 30), SHAPES[0]], {"class": ["a", "b"]}, "every label of 'b' lies under"),
