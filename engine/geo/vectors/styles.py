@@ -12,6 +12,8 @@ from .features import writing
 
 _DOTS_PER_LETTER = 7
 _CATEGORIES = "LayerConfiguration|Symbology|Labeling|Fields|Forms|AttributeTable"
+# Under an outline, which would otherwise vanish on a map of the same colours.
+_CASING = {"style": "no", "outline_color": "255,255,255,255", "outline_width": "1.4"}
 _STYLE_COLUMNS = """id INTEGER PRIMARY KEY AUTOINCREMENT, f_table_catalog TEXT, f_table_schema TEXT,
     f_table_name TEXT, f_geometry_column TEXT, styleName TEXT, styleQML TEXT, styleSLD TEXT,
     useAsDefault BOOLEAN, description TEXT, owner TEXT, ui TEXT, update_time DATETIME"""
@@ -46,9 +48,6 @@ class Style:
                 type="string",
             )
             symbol = SubElement(symbols, "symbol", name=str(index), type=shape, alpha="1")
-            layer = SubElement(
-                symbol, "layer", {"class": f"Simple{shape.capitalize()}", "enabled": "1"}
-            )
             colour = ",".join(map(str, rgb(entry.colour)))
             looks = {
                 "fill": {
@@ -65,7 +64,9 @@ class Style:
             }
             hollow = {"style": "no", "outline_style": outline, "outline_width": "0.7"}
             hollow["outline_color"] = f"{colour},255"
-            _options(layer, hollow if outline else looks[shape])
+            kind = {"class": f"Simple{shape.capitalize()}", "enabled": "1"}
+            for options in [_CASING, hollow] if outline else [looks[shape]]:
+                _options(SubElement(symbol, "layer", kind), options)
         self._widgets = SubElement(self.root, "fieldConfiguration")
         self._aliases = SubElement(self.root, "aliases")
         self._hidden: list[str] = []
