@@ -14,6 +14,14 @@ RASTER_SUFFIX, MORE_PREFIX = "_RASTER", "MORE_"
 OPEN_LAYERS = "OPEN_LAYERS"
 
 
+class _GeoTiffDestination(core.QgsProcessingParameterRasterDestination):
+    """The provider lists .vrt for maps in parts, which most tasks do not write."""
+
+    def createFileFilter(self) -> str:
+        filters: list[str] = super().createFileFilter().split(";;")
+        return ";;".join(one for one in filters if "*.vrt" not in one)
+
+
 def key_of(parameter: Parameter) -> str:
     return "OUTPUT" if parameter.name == "out" else parameter.name.upper()
 
@@ -106,6 +114,8 @@ def _define(parameter: Parameter, key: str) -> Any:
         return number
     if kind is Kind.NEW_FILE:
         return core.QgsProcessingParameterFileDestination(key, title, file_filter)
+    if kind is Kind.NEW_RASTER and parameter.other_suffix != "vrt":
+        return _GeoTiffDestination(key, title)
     if kind is Kind.TEXT:
         return core.QgsProcessingParameterString(key, title, default or None)
     if kind is Kind.FLAG:

@@ -211,6 +211,9 @@ def check_both_ways_of_asking_for_raster_formats_agree():
     provider = REGISTRY.providerById("calluna")
     endings = [ending for _, ending in provider.supportedOutputRasterLayerFormatAndExtensions()]
     assert endings == provider.supportedOutputRasterLayerExtensions() == ["tif", "tiff", "vrt"]
+    for task, is_offered in [("classify", True), ("tidy", False)]:
+        offered = provider.algorithm(task).create().parameterDefinition("OUTPUT").createFileFilter()
+        assert ("*.tif" in offered, "*.vrt" in offered) == (True, is_offered)
 
 
 def check_nodata_that_is_switched_off_counts_as_data():
