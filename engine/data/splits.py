@@ -150,15 +150,17 @@ class Fold(NamedTuple):
 def first_fold(
     labels: Labels, class_count: int, plan: SplitPlan, gap: int, rng: np.random.Generator
 ) -> Fold:
-    """For cross-validation, the gap is halved until most classes with two labels are validated."""
+    """The gap is halved until most classes with two labels have a fair part held out."""
     possible = np.unique(labels.classes[labels.independent & _has_two(labels, class_count)])
+    share = 1 - plan.train_share
+    fair = _LACKING_SHARE * share * labels[labels.independent].areas(class_count)
     while True:
         # A narrower gap says more than a few pixels off the end of a small label.
         training, held = split_spatially(
-            labels, class_count, 1 - plan.train_share, gap, rng, cut_small=plan.folds == 1
+            labels, class_count, share, gap, rng, cut_small=plan.folds == 1
         )
-        validated = np.isin(possible, held.classes).sum()
-        if plan.folds == 1 or gap <= 1 or not len(possible) or 2 * validated > len(possible):
+        validated = (held.areas(class_count) >= fair)[possible].sum()
+        if gap <= 1 or not len(possible) or 2 * validated > len(possible):
             return Fold(training, held, gap)
         gap //= 2
 
