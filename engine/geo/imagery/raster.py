@@ -58,7 +58,8 @@ class Raster:
         self.dataset = dataset = open_raster(self._file)
         _require_measurements(path, dataset, chosen_bands)
         self.file_name = _file_name(path, dataset)
-        self.grid, self.sources = grid_of(dataset), Sources(dataset)
+        self.grid = grid_of(dataset)
+        self.sources = Sources(dataset)  # now, before other threads borrow the dataset
         self._is_image = is_image
         self._stored_dtype = np.result_type(*set(dataset.dtypes))
         self._is_virtual = dataset.driver == "VRT"

@@ -3,7 +3,8 @@
 import copy
 import math
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import batched
 from typing import Protocol
 
 import numpy as np
@@ -23,7 +24,7 @@ from .scales import BLOCK
 REGRESSION_WEIGHT = 0.6  # of its log probabilities; chosen on the densely labelled sites
 # These set only speed and memory.
 _TRUNK_VALUES_PER_PIXEL, _COPIES_OF_SCORES = 22, 6
-_STRIP_ROWS = 24
+_STRIP_ROWS, _SQUARES_AT_ONCE = 24, 16
 
 
 class FeatureMaps(Protocol):
@@ -93,6 +94,11 @@ class DensePredictor(Predictor):
 
     def band_reducer(self) -> Callable[[Patch], Patch]:
         return copy.deepcopy(self.preprocessor).cpu().reduce_bands
+
+    def batches_of(self, squares: Sequence[Patch]) -> Iterator[list[Patch]]:
+        """Squares of one size, padded to whole blocks."""
+        for some in batched(squares, _SQUARES_AT_ONCE, strict=False):
+            yield [square.crop(square.box.snapped(self.layout.step)) for square in some]
 
     def extract(self, reduced: Sequence[Patch]) -> FeatureMaps:
         """All that the classifiers read, for patches of one size."""

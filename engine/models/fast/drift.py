@@ -23,7 +23,6 @@ from .features import Features, as_rows
 # labelled sites. With more exposure, a class that differs only in brightness is lost.
 _EXPOSURE, _WHITE_BALANCE, _BLUR = 0.03, 0.02, 0.8
 _PLACES_PER_SQUARE = 12
-_SQUARES_AT_ONCE = 16  # sets only the speed
 
 
 @torch.no_grad()
@@ -31,11 +30,9 @@ def measure_drift(
     predictor: DensePredictor, squares: Sequence[Patch], rng: np.random.Generator
 ) -> Tensor:
     """Differences [count, width] at places in squares of one size, each under its own light."""
-    step, bands = predictor.layout.step, predictor.sensor.bands
     differences = []
-    for start in range(0, len(squares), _SQUARES_AT_ONCE):
-        some = [one.crop(one.box.snapped(step)) for one in squares[start:][:_SQUARES_AT_ONCE]]
-        views = [_relit(square, bands, rng) for square in some]
+    for some in predictor.batches_of(squares):
+        views = [_relit(square, predictor.sensor.bands, rng) for square in some]
         as_it_is, relit = predictor.extract(some), predictor.extract(views)
         for index, square in enumerate(some):
             pixels = rng.choice(np.argwhere(square.valid), _PLACES_PER_SQUARE)

@@ -24,7 +24,7 @@ _VOTE_WEIGHTS = ((0.05, 0.15), (0.1, 0.4))  # of the first and the last hop
 _TOLERANCES = (1, 2)  # a factor on every hop's
 _MIXED_SHARES = (0, 0.25)  # of the last hop's places: tolerant edges let in the next stand
 _MOST_OF_OTHER = 0.5
-_SQUARES_FOR_LOOKS, _SQUARES_AT_ONCE = 96, 16  # these bound time and memory
+_SQUARES_FOR_LOOKS = 96  # bounds time and memory
 _LEAST_SIZE = 0.3  # in blocks: a smaller node's means are mostly noise
 
 
@@ -60,9 +60,7 @@ class RegionTrainer(CachedTrainer):
     def _fit_looks(self, graph: GraphBranch, squares: Sequence[Patch]) -> None:
         """The principal components of the site's nodes, scaled by their mean variance."""
         predictor, found = self.predictor, []
-        for start in range(0, len(squares), _SQUARES_AT_ONCE):
-            some = squares[start : start + _SQUARES_AT_ONCE]
-            some = [square.crop(square.box.snapped(predictor.layout.step)) for square in some]
+        for some in predictor.batches_of(squares):
             batch = predictor.preprocessor.to_batch(some)
             cells = predictor.network.extractor(batch)
             nodes, means, _ = graph.nodes_of(cells.local[0], cells.trunk, batch["cover"])
