@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -11,6 +11,7 @@ from torch import Tensor
 
 from ..geo.grid import Box
 from ..geo.imagery.stack import VALUES_AT_ONCE, Stack
+from ..geo.labels.shapes import Labels
 from ..geo.patch import UNKNOWN, Patch
 from ..models.dissimilarity import DissimilarityIndex
 from ..models.network import Scores
@@ -56,14 +57,22 @@ def tile_side(predictor: Predictor, wanted: int | None = None, *, by_window: boo
 
 
 def score_tiles(
-    predictor: Predictor, stack: Stack, boxes: Sequence[Box], stage: str, *, by_window: bool = False
+    predictor: Predictor,
+    stack: Stack,
+    boxes: Sequence[Box],
+    stage: str,
+    *,
+    by_window: bool = False,
+    under: Labels | None = None,
 ) -> Iterator[ScoredTile | None]:
     """Score boxes of pixels in order, giving None for one without data.
 
-    A cell's scores do not depend on the box that it falls in.
+    A cell's scores do not depend on the box that it falls in. With `under`, only the cells that
+    those labels touch are valid.
     """
     places = [(stack, box) for box in boxes]
-    return score_places(predictor, places, stage, *route_of(predictor, by_window=by_window))
+    route = route_of(predictor, by_window=by_window)
+    return score_places(predictor, places, stage, *route, under=under)
 
 
 def route_of(
@@ -85,9 +94,10 @@ def score_places(
     stage: str,
     route: Callable[[Patch], Scores],
     reduce_bands: Callable[[Patch], Patch],
+    under: Labels | None = None,
 ) -> Iterator[ScoredTile | None]:
     """The same for boxes of any stacks, by one of the predictor's routes."""
-    with closing(score_stream(predictor, places, route, reduce_bands, len(places))) as tiles:
+    with closing(score_stream(predictor, places, route, reduce_bands, len(places), under)) as tiles:
         yield from progress.track(tiles, stage, len(places))
 
 
@@ -97,6 +107,7 @@ def score_stream(
     route: Callable[[Patch], Scores],
     reduce_bands: Callable[[Patch], Patch],
     most_workers: int = _MOST_WORKERS,
+    under: Labels | None = None,
 ) -> Generator[ScoredTile | None]:
     """The same for places that are asked for only a few ahead."""
     layout = predictor.eval().layout
@@ -110,7 +121,10 @@ def score_stream(
         if tile is None:
             return None
         box, patch = tile
-        return ScoredTile(box.in_cells(layout.cell), valid_cells(patch, layout), route(patch))
+        if under is not None:
+            patch = replace(patch, classes=under.paint(box.grown(layout.halo)))
+        valid = valid_cells(patch, layout)
+        return ScoredTile(box.in_cells(layout.cell), valid, route(patch)) if valid.any() else None
 
     with shared_cores(min(most_workers, _MOST_WORKERS)) as workers:
         if predictor.device.type == "cpu":

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from ..geo.grid import Box
-from ..geo.patch import Patch, window_at
+from ..geo.patch import UNKNOWN, Patch, window_at
 from ..geo.sensor import Sensor
 from ..runtime.device import mixed_precision
 from .batching import collate, to_device
@@ -113,10 +113,17 @@ def core_of(patch: Patch, layout: Layout) -> Box:
 
 
 def valid_cells(patch: Patch, layout: Layout, side: int | None = None) -> np.ndarray:
-    """Which cells (or squares of `side`) inside the halo have any data."""
-    side = side or layout.cell
-    valid = patch.valid[core_of(patch, layout).slices]
-    rows = np.asarray(valid.reshape(-1, side, valid.shape[1]).any(axis=1))
+    """Which cells (or squares of `side`) inside the halo have any data, and any label if the patch
+    has classes. A route need score no others."""
+    side, core = side or layout.cell, core_of(patch, layout).slices
+    valid = _any_in_squares(patch.valid[core], side)
+    if patch.classes is not None:
+        valid &= _any_in_squares(patch.classes[core] != UNKNOWN, side)
+    return valid
+
+
+def _any_in_squares(mask: np.ndarray, side: int) -> np.ndarray:
+    rows = np.asarray(mask.reshape(-1, side, mask.shape[1]).any(axis=1))
     return np.asarray(rows.reshape(len(rows), -1, side).any(axis=2))
 
 

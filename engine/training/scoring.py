@@ -69,7 +69,7 @@ def _score_layer(
     roots = np.sqrt(shapely.area(labels.shapes))
     chances = _SAMPLED / roots.sum() / roots if len(labels) else roots
     sampled = []
-    for tile in filter(None, score_tiles(predictor, subset.stack, boxes, stage)):
+    for tile in filter(None, score_tiles(predictor, subset.stack, boxes, stage, under=labels)):
         shapes = tally.add_cells(labels, tile.cells, tile.classes, cell)
         labelled = np.flatnonzero(shapes >= 0)
         rng = np.random.default_rng(tile.cells)

@@ -6,11 +6,14 @@ import numpy as np
 import pytest
 import shapely
 import torch
+from networks import made_up_patch, untrained
 from support import read, write_raster
 
 from engine.data.joined import JoinedSource
 from engine.data.layers import LayerSource
 from engine.geo.imagery.stack import open_stack
+from engine.geo.labels.shapes import Labels
+from engine.mapping.loop import score_tiles
 from engine.models.fast.bands import FastPreprocessor
 from engine.models.fast.training import FastTrainer
 from engine.runtime.distributed import DistributedContext
@@ -91,3 +94,20 @@ def test_a_checkpoint_does_not_outlive_a_change_in_which_labels_may_validate(cub
     with open_source(job_on(cube, tmp_path)) as source:
         suggested = replace(source.labels, independent=~source.labels.independent)
         assert LayerSource(source.stack, suggested, source.legend).digest() != source.digest()
+
+
+@pytest.mark.parametrize("name", ["cemanet", "plantgraphnet"])
+def test_validation_scores_only_labelled_cells_and_as_a_map_does(name, tmp_path):
+    predictor = untrained(name, bands=3, lidar=0)[0].predictor
+    side, cell = 6 * predictor.layout.step, predictor.layout.cell
+    patch = made_up_patch(predictor.sensor, side, 0, np.random.default_rng(0))
+    corners = np.array([0.5, 4.2]) * predictor.layout.step
+    labels = Labels.of(shapely.box(corners, corners, corners + 3, corners + 3))
+    labels = replace(labels, classes=np.zeros(2, int))
+    with open_stack(write_raster(tmp_path / "image.tif", patch.pixels)) as stack:
+        (whole,) = score_tiles(predictor, stack, [patch.box], "")
+        (some,) = score_tiles(predictor, stack, [patch.box], "", under=labels)
+    labelled = np.argwhere(labels.paint(patch.box) == 0) // cell
+    assert np.array_equal(np.argwhere(some.valid), np.unique(labelled, axis=0))
+    torch.testing.assert_close(some.logits[some.valid], whole.logits[some.valid], atol=0.01, rtol=0)
+    assert (some.logits == 0).float().mean() > 0.8
