@@ -23,6 +23,7 @@ _FORMAT_1_KEYS_BY_NETWORK = {
 }
 # What every model of format 1 had, under either recipe.
 _FORMAT_1_SETTINGS = {
+    "plantgraphnet": {"neighbours": False},
     "cemanet": {"clamped": True},
     "plantvit": {"clamped": True, "batch_norm": True},
 }

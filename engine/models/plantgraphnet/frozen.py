@@ -19,6 +19,7 @@ from ...runtime.device import mixed_precision
 from ..layers.backbone import Backbone
 from ..layers.discriminant import DISSIMILARITY_COMPONENTS, Reduction
 from ..layers.moments import Moments
+from ..layers.neighbours import NeighbourVote
 from ..layers.pooling import cell_weights
 from ..network import Batch, Scores, device_of
 from ..predictor import Predictor, mosaic, valid_cells
@@ -32,6 +33,7 @@ STRIDE = 8  # of the coarsest stage that is read
 # windows cut from a tile's shared features, which have none, map 4 points worse.
 _MARGIN = 24
 _PRINCIPAL_COMPONENTS, _PRINCIPAL_STD = 128, 0.08
+_VOTE_COMPONENTS, _VOTE_GAIN = 64, 2.5  # the neighbours are found by these, scaled up
 # These two set only speed and memory.
 _BACKBONE_PIXELS, _CELLS_AT_ONCE = 400_000, 512
 
@@ -45,6 +47,7 @@ class Config:
     graph: str | None  # None leaves out the graph branch
     most_nodes: int
     graph_width: int
+    neighbours: bool  # whether the nearest training windows vote too
 
 
 class FrozenPreprocessor(GraphPreprocessor):
@@ -107,30 +110,42 @@ def _resized(stage: Tensor, size: list[int]) -> Tensor:
 class FrozenNetwork(LateFusion):
     """z_image projects `pooled`, after a fixed reduction to discriminant and principal axes."""
 
-    def __init__(
-        self, graph_branch: GraphBranch | None, pooled_width: int, class_count: int
-    ) -> None:
+    def __init__(self, config: Config, pooled_width: int, class_count: int) -> None:
         super().__init__()
-        self.graph_branch, self.reduce = graph_branch, None
-        width = graph_branch.width if graph_branch else 0
+        self.graph_branch, self.reduce, self.vote = None, None, None
+        width = 0
+        if config.graph:
+            nodes = NODE_FEATURES[config.graph]
+            self.graph_branch = GraphBranch(nodes, config.graph_width, published=False)
+            width += config.graph_width
         if pooled_width:
             self.reduce = Reduction(
                 pooled_width, class_count, _PRINCIPAL_COMPONENTS, _PRINCIPAL_STD
             )
             self.project = nn.Linear(self.reduce.width, EMBEDDING_WIDTH)
             width += EMBEDDING_WIDTH
+            if config.neighbours:
+                self.vote = NeighbourVote(self.reduce.discriminants + _VOTE_COMPONENTS, class_count)
         self.add_classifier(width, class_count)
+
+    def for_vote(self, reduced: Tensor) -> Tensor:
+        first = self.classifier.out_features - 1  # of the principal components
+        principal = reduced[:, first : first + _VOTE_COMPONENTS]
+        return torch.cat([reduced[:, :first], _VOTE_GAIN * principal], dim=1)
 
     def forward(self, batch: Batch) -> Scores:
         embeddings = [self.graph_branch(batch)] if self.graph_branch else []
+        votes: Tensor | float = 0
         if self.reduce:
             with torch.autocast(batch["pooled"].device.type, enabled=False):  # sums nearly cancel
                 reduced = self.reduce(batch["pooled"])
+                if self.vote and not self.training:  # a training window would find itself
+                    votes = self.vote(self.for_vote(reduced))
             embeddings.append(self.project(reduced).relu())
             features = reduced[:, : self.reduce.discriminants + DISSIMILARITY_COMPONENTS]
         else:
             features = embeddings[0]
-        logits = self.classify(torch.cat(embeddings, dim=1))
+        logits = self.classify(torch.cat(embeddings, dim=1)) + votes
         return Scores(logits[..., None, None], features[..., None, None])
 
 
@@ -147,12 +162,8 @@ class FrozenPredictor(Predictor):
         reach = 1 if config.reach is None else max(config.reach, keypoints.QUICK_REACH)
         sample = window if config.reach is None else window + 2 * _MARGIN
         self.layout = window_layout(window=window, cell=cell, reach=reach, sample=sample)
-        graph_branch = None
-        if config.graph:
-            nodes = NODE_FEATURES[config.graph]
-            graph_branch = GraphBranch(nodes, config.graph_width, published=False)
         self.preprocessor = FrozenPreprocessor(config, sensor)
-        self.network = FrozenNetwork(graph_branch, self.preprocessor.pooled_width, class_count)
+        self.network = FrozenNetwork(config, self.preprocessor.pooled_width, class_count)
 
     def adapt_to_map(self, inputs: list[Inputs]) -> list[Inputs]:
         """A sharp edge drives some features far past anything that pure stands show, and a linear

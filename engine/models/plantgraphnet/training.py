@@ -94,6 +94,7 @@ class FrozenTrainer(_PlantGraphNetTrainer):
             graph=graph,
             most_nodes=36,
             graph_width=48,
+            neighbours=True,
         )
 
     def recipe(self, labelled_pixels: float) -> Recipe:
@@ -101,7 +102,7 @@ class FrozenTrainer(_PlantGraphNetTrainer):
         fewest = _FEWEST_WINDOWS_PER_CLASS * self.predictor.class_count
         return Recipe(
             epochs=8,
-            longer=(36,),
+            longer=() if self.predictor.config.backbone else (36,),
             batch_size=128,
             learning_rate=5e-3,
             weight_decay=0.05,
@@ -116,12 +117,16 @@ class FrozenTrainer(_PlantGraphNetTrainer):
             backbone.load_pretrained(folder)
 
     def fit_closed_form(self, examples: Sequence[Example]) -> None:
-        if not (reduce := self.predictor.network.reduce):
+        network = self.predictor.network
+        if not (reduce := network.reduce):
             return
         pooled = np.stack([example.inputs["pooled"] for example in examples])
         classes = np.array([example.label for example in examples])
         mixtures = len(pooled) // _WINDOWS_PER_MIXTURE
         reduce.fit(*with_mixtures(pooled, classes, mixtures, _MOST_OF_OTHER), _SHRINKAGE)
+        if network.vote:
+            reduced = reduce(torch.from_numpy(pooled).to(self.predictor.device))
+            network.vote.fit(network.for_vote(reduced), torch.from_numpy(classes))
         mean, reach = pooled.mean(axis=0), _BOUND_STDS * pooled.std(axis=0)
         low, high = np.percentile(pooled, _BOUND_PERCENTILES, axis=0)
         bounds = np.stack([np.minimum(mean - reach, low), np.maximum(mean + reach, high)])

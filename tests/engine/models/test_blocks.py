@@ -16,6 +16,7 @@ from engine.geo.sensor import Sensor
 from engine.graphs import Graph
 from engine.graphs.batching import collate_graphs
 from engine.models.layers.discriminant import Discriminant
+from engine.models.layers.neighbours import NeighbourVote
 from engine.models.plantgraphnet.graph_branch import GraphBranch
 from engine.models.spectral import cemanet, lightvit, plantvit
 from engine.models.spectral.spectrum import Spectrum
@@ -274,3 +275,16 @@ def test_a_second_fit_of_the_spectrum_keeps_nothing_of_the_first():
     for spectrum in (refitted, fresh):
         spectrum.fit(bright - 9, np.arange(300) % 2)  # too dark to be normalised
     assert_close(refitted.state_dict(), fresh.state_dict())
+
+
+def test_the_nearest_example_wins_the_vote_and_is_saved_with_it():
+    """No line parts these classes."""
+    corners, classes = torch.tensor([[0.0, 0], [4, 4], [0, 4], [4, 0], [4, 1]]), [0, 0, 1, 1, 1]
+    fitted, loaded = NeighbourVote(2, 2), NeighbourVote(2, 2)
+    fitted.fit(corners, torch.tensor(classes))
+    loaded.load_state_dict(fitted.state_dict())
+    assert loaded(corners + 0.3).argmax(dim=1).tolist() == classes
+    assert loaded(corners).isfinite().all()
+    assert loaded(torch.tensor([[0.0, 2]])).exp().tolist() == [pytest.approx([0.5, 0.5])]
+    with pytest.raises(ValueError, match="do not match"):
+        loaded.load_state_dict(fitted.state_dict() | {"counts": torch.tensor([5, 0])})
