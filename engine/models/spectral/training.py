@@ -43,6 +43,7 @@ class SpectralTrainer(Trainer):
             learning_rate=6e-3,
             weight_decay=0.05,
             windows=max(round(_DRAWN_PER_WINDOW * windows), fewest),
+            balance=0.4,
             smoothing=0.1,
             refit_inputs=True,
         )
