@@ -41,6 +41,8 @@ def run(job: Outline) -> Result:
         points = grid.to_pixels(shapely.point_on_surface(source.shapes[located]), source.crs)
         named = job.class_field or source.find(field) is not None
         names = source.names(field)[located] if named else np.full(len(located), "", object)
+        on_image = shapely.contains(grid.box.polygon, points)
+        entries_of(names[on_image], job.points)  # refuses too many classes before the slow part
         if learns and drawn:
             _learn(outliner, drawn, job)
         shapes = _outlines(job, outliner, points, names)
