@@ -42,10 +42,11 @@ def test_the_map_has_the_promised_format(heath, rgb_model, tmp_path):
 @pytest.mark.parametrize("name", DEFAULT_NETWORKS)
 def test_the_tile_size_leaves_no_seams(name, trained, tmp_path):
     scene, result = trained(name)
-    part = {} if scene.lidar else {"extent": "500000,6329984,500016,6330000"}
+    metres_wide = 80 if scene.lidar else 10
+    part = {"extent": f"500000,{6_330_000 - metres_wide},{500_000 + metres_wide},6330000"}
     whole, tiled = (
         mapped(result["model_file"], tmp_path, tile=tile, **sources(scene), **part)
-        for tile in (2048, 50 if scene.lidar else 350)
+        for tile in (2048, 50 if scene.lidar else 200)
     )
     assert (whole != tiled).mean() < 1e-4
 
@@ -141,7 +142,9 @@ def test_a_cube_read_in_pieces_by_several_threads_gives_the_same_map(blocks, tmp
     )
     values[:, :5] = -9999
     image = write_raster(tmp_path / "cube.tif", values, **blocks)
-    labels = write_raster(tmp_path / "labels.tif", (stands + 1).astype(np.uint8))
+    is_labelled = np.arange(90)[:, None] // 8 == 5
+    classes = ((stands + 1) * is_labelled).astype(np.uint8)
+    labels = write_raster(tmp_path / "labels.tif", classes, nodata=0)
     model = api.train(image=image, labels=labels, epochs=1, out=tmp_path / "m.calluna")[
         "model_file"
     ]

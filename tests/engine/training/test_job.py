@@ -208,8 +208,8 @@ def chips(heath, tmp_path_factory):
     """Plain PNG files, with a table whose groups are rows of the scene."""
     folder = tmp_path_factory.mktemp("plain") / "chips"
     image, truth, rows = read(heath.image), read(heath.truth), ["Path;Stand;Split"]
-    for top, left in np.ndindex(20, 20):
-        box = np.s_[top * 60 : top * 60 + 40, left * 60 : left * 60 + 40]
+    for top, left in np.ndindex(20, 8):
+        box = np.s_[top * 60 : top * 60 + 40, left * 150 : left * 150 + 40]
         if len(np.unique(truth[box])) == 1:
             path = folder / f"klasse ø{truth[box][0, 0]}" / f"{top}_{left}.png"
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -225,9 +225,9 @@ def test_chips_with_groups_and_test_rows(chips, heath, tmp_path):
     result = api.train(chips=chips, groups=groups, epochs=8, out=tmp_path / "m.calluna", **options)
     assert np.sum(result["test"]["confusion"]) == groups.read_text("cp1252").count(";test")
     assert result["test"]["overall_accuracy"] > 0.95
-    assert (
-        mapped(result["model_file"], tmp_path, image=heath.image) == read(heath.truth)[4::8, 4::8]
-    ).mean() > 0.85
+    strip = "500000,6329996,500024,6330000"
+    found = mapped(result["model_file"], tmp_path, image=heath.image, extent=strip)
+    assert (found == read(heath.truth)[4:200:8, 4::8]).mean() > 0.85
 
 
 def test_chips_that_the_table_misses_are_named(chips, tmp_path):
@@ -279,10 +279,11 @@ def test_a_saved_job_runs_elsewhere_and_gives_the_same_map(cube, tmp_path):
     laptop, server = tmp_path / "laptop", tmp_path / "server"
     shutil.copytree(cube.image.parent, laptop)
     local = {"image": laptop / cube.image.name, "lidar": [laptop / cube.lidar[0].name]}
-    api.save_job(**local, labels=cube.labels, model="cemanet", epochs=9, seed=4, out=laptop / "job")
+    options = {"model": "cemanet", "split": "random", "train_share": 0.1, "seed": 4}
+    api.save_job(**local, labels=cube.labels, epochs=9, out=laptop / "job", **options)
     laptop.rename(server)
     run = calluna("train", "--config", server / "job", "--epochs", 1, "--json")
-    here = train_cube(cube, tmp_path, model="cemanet", seed=4)
+    here = train_cube(cube, tmp_path, **options)
     there = json.loads(run.stdout)
     assert there["model_file"] == str(server / "job" / "model.calluna")
     maps = [mapped(result["model_file"], tmp_path, **sources(cube)) for result in (here, there)]

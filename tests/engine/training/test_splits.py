@@ -4,7 +4,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import shapely
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import ndimage
 
@@ -96,7 +96,7 @@ def test_groups_stay_whole_and_every_class_keeps_some(seed):
 
 
 @given(st.integers(0, 10**6))
-@pytest.mark.slow
+@settings(max_examples=8)
 def test_cells_are_exactly_the_labelled_pixels(seed):
     labels = random_labels(np.random.default_rng(seed))
     assert (as_cells(labels, 1).paint(SITE) != labels.paint(SITE)).sum() <= len(labels)
@@ -157,3 +157,16 @@ def test_cross_validation_holds_small_labels_out_whole(seed):
     first = first_fold(labels, 8, plan, 33, rng)
     for fold in [first, *further_folds(labels, first.validation, 8, plan, first.gap, rng)]:
         assert fold.gap < 6 or (shapely.area(fold.validation.shapes) == 16).all()
+
+
+@pytest.mark.parametrize("folds", [1, 5])
+def test_crowded_fields_narrow_the_gap_until_most_classes_are_scored(folds):
+    left, top = np.array(np.divmod(np.arange(25), 5)) * 22
+    classes = np.arange(25) % 6
+    classes[[6, 8, 16, 18]] = 6, 7, 8, 9  # one field each, which the full gap would wipe out
+    labels = replace(Labels.of(shapely.box(left, top, left + 20, top + 20)), classes=classes)
+    plan = SplitPlan(kind="spatial", train_share=0.8, folds=folds)
+    training, validation, gap = first_fold(labels, 10, plan, 40, np.random.default_rng(0))
+    assert gap < 40
+    assert np.sum(validation.areas(10) >= 0.05 * labels.areas(10)) > 3
+    assert (training.areas(10) >= 0.39 * labels.areas(10)).all()

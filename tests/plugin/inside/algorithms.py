@@ -212,7 +212,8 @@ def check_both_ways_of_asking_for_raster_formats_agree():
     endings = [ending for _, ending in provider.supportedOutputRasterLayerFormatAndExtensions()]
     assert endings == provider.supportedOutputRasterLayerExtensions() == ["tif", "tiff", "vrt"]
     for task, is_offered in [("classify", True), ("tidy", False)]:
-        offered = provider.algorithm(task).create().parameterDefinition("OUTPUT").createFileFilter()
+        algorithm = provider.algorithm(task).create()
+        offered = algorithm.parameterDefinition("OUTPUT").createFileFilter()
         assert ("*.tif" in offered, "*.vrt" in offered) == (True, is_offered)
 
 
