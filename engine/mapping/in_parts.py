@@ -35,11 +35,16 @@ def draw_in_parts(
         with staging(drawing.stack.files) as stage:
             drafts, parts = drawing.drafts(stage), plan_parts(drawing)
             records = {p.name: done for p in parts if (done := finished(p, drawing.paths))}
-            progress.say(
-                f"{len(records):,} of {len(parts):,} parts are finished from these inputs and "
-                "settings. If the job stops, repeat it to go on."
-            )
             waiting = [part for part in parts if part.name not in records]
+            if records:
+                progress.say(
+                    f"Skipping {len(records):,} of {len(parts):,} parts, which are finished from "
+                    "these inputs and settings."
+                )
+            if waiting:
+                progress.say(
+                    f"Mapping {len(waiting):,} part(s). If the job stops, repeat it to go on."
+                )
             _let_go_of(waiting, drawing)
             context.broadcast(waiting)
             for drawn in context.collect(_draw(drawing, waiting, damage, context)):
