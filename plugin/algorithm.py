@@ -25,6 +25,7 @@ from qgis.PyQt.QtGui import QIcon
 from ..engine.errors import CallunaError
 from ..engine.tasks import Kind, Parameter, Task
 from ..engine.tasks.declare import OUTPUTS
+from ..engine.tasks.replacing import has_ending
 from . import ICON, choices, last_model
 from .environment import engine_python, qgis_environment
 from .handover import Handover, file_of, is_temporary
@@ -119,6 +120,7 @@ class CallunaAlgorithm(QgsProcessingAlgorithm):
         self.ticked: dict[str, QgsProcessingContext.LayerDetails] = {}  # the outputs to open
         try:
             options = {p.name: self._value(p, values, context) for p in self.shown()}
+            self._match_temporary_endings(options)
             self.job = self.task.create(**{name: v for name, v in options.items() if v is not None})
             for _, path in self.job.paths(OUTPUTS):
                 if path.exists() and any(f.exists() and path.samefile(f) for f in self.read_files):
@@ -129,6 +131,14 @@ class CallunaAlgorithm(QgsProcessingAlgorithm):
         except (CallunaError, QgsProcessingException) as error:
             self.handover.close()
             raise QgsProcessingException(str(error)) from error
+
+    def _match_temporary_endings(self, options: Values) -> None:
+        """QGIS ends temporary rasters in .tif, but a map in parts needs all of them as .vrt."""
+        paths = {p.name: options[p.name] for p in self.shown() if p.other_suffix}
+        if any(path and has_ending(Path(path), "vrt") for path in paths.values()):
+            for name, path in paths.items():
+                if path and is_temporary(Path(path)):
+                    options[name] = str(Path(path).with_suffix(".vrt"))
 
     def _value(self, parameter: Parameter, values: Values, context: QgsProcessingContext) -> Any:
         value, more = self._own_value(parameter, values, context), MORE_PREFIX + key_of(parameter)

@@ -82,8 +82,12 @@ def load_on_completion(
     result: dict[str, Any],
     context: QgsProcessingContext,
 ) -> None:
-    """`layers` are by source, from the top down. One that is open already is not added again."""
-    for depth, (source, details) in enumerate(layers.items()):
+    """`layers` are by source, from the top down, but no raster is put over a vector layer.
+
+    One that is open already is not added again.
+    """
+    in_order = sorted(layers.items(), key=lambda layer: layer[1].layerTypeHint != _VECTOR)
+    for depth, (source, details) in enumerate(in_order):
         if not any(layer.isSpatial() for layer in layers_showing(details.project, [Path(source)])):
             # Only inside a group does QGIS 3.40 keep the order, and the map on top.
             details.groupName = task.title if len(layers) > 1 else ""

@@ -8,6 +8,7 @@ import unicodedata
 
 CLASS_FIELD = "class"
 COVER_PREFIX = "pct_"  # of the field that holds a class's cover in a check plot
+OUTSIDE = "lie outside"  # in the warning about labels that miss the image, which the panel shows
 SUGGESTED = "suggested"  # the origin of a label that a model proposed
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import html
 
+from ...engine.tasks.names import OUTSIDE
 from .live import LiveMap
 from .training import Trainer
 from .work import Jobs
@@ -52,6 +53,8 @@ class Accuracy:
             figure += " Updating…" if is_live else " That was for earlier labels."
         elif not figure and is_live:
             figure = "Measuring the accuracy…"
-        self.label.setText((self.live.is_on and self._why_no_map) or figure)
         warnings = trainer.latest.warnings if trainer.latest else []
+        if any(OUTSIDE in warning for warning in warnings):  # the list of classes counts them
+            figure += " Some labels lie outside this image. If it is a tile, join the tiles first."
+        self.label.setText((self.live.is_on and self._why_no_map) or figure)
         self.label.setToolTip("".join(f"<p>{html.escape(one)}</p>" for one in warnings))

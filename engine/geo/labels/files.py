@@ -11,7 +11,7 @@ from rasterio.crs import CRS
 from ...errors import CallunaError, listing
 from ...io.tables import TABLE_ENDINGS
 from ...runtime import progress
-from ...tasks.names import CLASS_FIELD, SUGGESTED, fold
+from ...tasks.names import CLASS_FIELD, OUTSIDE, SUGGESTED, fold
 from ..datasets import open_dataset
 from ..grid import Grid
 from ..heath import Entry
@@ -137,7 +137,7 @@ def place(
         raise CallunaError(f"No label overlaps {target}: {drawn.path} {_why_apart(drawn, grid)}.")
     outside = len(usable) - len(np.unique(origins))
     if outside:
-        progress.warn(f"{outside} labels of {drawn.path} lie outside {target}, and are left out.")
+        progress.warn(f"{outside} labels of {drawn.path} {OUTSIDE} {target}, and are left out.")
     names = drawn.names[origins].tolist()
     legend = legend_of(names, [drawn])
     index = {name: legend.index_of(name) for name in set(names)}

@@ -11,6 +11,7 @@ from ..legend import rgb
 from .features import writing
 
 _DOTS_PER_LETTER = 7
+_EXPRESSION = "3"  # QGIS's number for that kind of property
 _CATEGORIES = "LayerConfiguration|Symbology|Labeling|Fields|Forms|AttributeTable"
 # Under an outline, which would otherwise vanish on a map of the same colours.
 _CASING = {"style": "no", "outline_color": "255,255,255,255", "outline_width": "1.4"}
@@ -93,12 +94,18 @@ class Style:
             SubElement(editable, "field", name=field, editable="0")
 
     def label(self, field: str) -> None:
-        """Each feature goes by this field's value, on the map and in a form's list."""
+        """Each feature goes by this field's number, on the map and in a form's list. Where
+        numbers crowd, the lower ones are shown."""
         SubElement(self.root, "previewExpression").text = f'"{field}"'
         self.root.set("labelsEnabled", "1")
         settings = SubElement(SubElement(self.root, "labeling", type="simple"), "settings")
-        text = SubElement(settings, "text-style", fieldName=field, fontSize="9", textColor="0,0,0")
+        font = {"fontSize": "9", "fontWeight": "75", "textColor": "0,0,0"}
+        text = SubElement(settings, "text-style", font, fieldName=field)
         SubElement(text, "text-buffer", bufferDraw="1", bufferSize="0.7", bufferColor="255,255,255")
+        defined = SubElement(SubElement(settings, "dd_properties"), "Option", type="Map")
+        properties = SubElement(defined, "Option", type="Map", name="properties")
+        priority = {"active": "true", "type": _EXPRESSION, "expression": f'10 / sqrt("{field}")'}
+        _options(properties, priority).set("name", "Priority")
 
     def alias(self, field: str, title: str) -> None:
         """What forms and the attribute table call the field."""
@@ -150,7 +157,8 @@ def add_table(database: sqlite3.Connection, name: str, columns: str) -> None:
     )
 
 
-def _options(parent: Element, values: Mapping[str, str]) -> None:
+def _options(parent: Element, values: Mapping[str, str]) -> Element:
     options = SubElement(parent, "Option", type="Map")
     for name, value in values.items():
         SubElement(options, "Option", type="QString", name=name, value=value)
+    return options

@@ -122,9 +122,10 @@ def check_layers_in_archives_or_with_an_assigned_crs_are_read_as_shown():
 
 def check_a_map_in_parts_opens_with_its_legend():
     path = str(WORK / "parts.vrt")
-    (loaded,) = run_dialog(
-        "classify", {**CLASSIFY, "OUTPUT": path, "CONFIDENCE": None}
-    ).layers.values()
+    outputs = {"OUTPUT": path, "CONFIDENCE": "TEMPORARY_OUTPUT"}
+    loaded, confidence = run_dialog("classify", CLASSIFY | outputs).layers.values()
+    assert confidence.source().endswith(".vrt")
+    core.QgsProject.instance().removeMapLayer(confidence.id())
     whole = QgsRasterLayer(GIVEN["map"])
     for layer in (loaded, QgsRasterLayer(path)):
         assert palette(layer) == palette(whole)

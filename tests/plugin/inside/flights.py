@@ -83,6 +83,7 @@ def check_the_files_of_an_earlier_version_stay():
 def check_the_engines_warnings_stay_in_the_message_bar():
     (item,) = (item for item in BAR.items() if "lie outside" in item.text())
     assert item.duration() == 0
+    assert "outside this image" in FORM.accuracy.text()
 
 
 def check_the_next_flight_has_neither_the_report_nor_the_warnings_of_the_last():

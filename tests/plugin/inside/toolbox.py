@@ -75,6 +75,9 @@ def check_a_label_layer_opens_with_its_form_and_gains_classes_in_place():
 def check_an_open_result_keeps_its_name_and_style():
     values = {**MAP, "CLASSES": NAMES[0], "OUTPUT": str(WORK / "work.gpkg")}
     layer = run_dialog("patches", values).layers["work"]
+    defined = (numbers := layer.labeling().settings()).dataDefinedProperties()
+    assert defined.isActive(core.QgsPalLayerSettings.Property.Priority)
+    assert numbers.format().font().bold()
     layer.setName("To clear")
     layer.renderer().updateCategorySymbol(0, core.QgsFillSymbol.createSimple({"color": "red"}))
     assert not run_dialog("patches", values).layers
@@ -107,6 +110,7 @@ def check_an_assessment_is_in_the_results_viewer():
 def check_a_tidied_map_opens_with_its_polygons_and_goes_into_a_report():
     values = {**MAP, "RENAME": f"{NAMES[0]}=Eng", "POLYGONS": TEMPORARY}
     layers = run_dialog("tidy", values).layers
+    assert list(layers) == ["Polygons", "Tidied map"]
     assert (
         list(palette(layers["Tidied map"])) == categories(layers["Polygons"]) == ["Eng", *NAMES[1:]]
     )
