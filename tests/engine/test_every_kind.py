@@ -1,7 +1,6 @@
 """Each kind of input, through every command that reads it: the clean result, or the cause."""
 
 import functools
-import os
 
 import kinds
 import numpy as np
@@ -18,7 +17,6 @@ from engine.geo.vectors.features import read_legend
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("no_frills")]
 
 ONLY_THE_GRID = ("annotate", "import-labels", "height")
-FITTING = ("train", "check-labels", "suggest")
 AS_CLEAN = object()
 
 
@@ -124,7 +122,7 @@ EXPECTED = {
     ("labels", "two layers with the field"): {"*": "several layers: '2024', '2025'"},
     ("labels", "cut off"): {"*": "given.shp is cut off"},
     ("labels", "no overlap"): {
-        "*": "[Cc]heck .*the CRS",
+        "*": "Check .*the CRS",
         "check-labels": lambda found: found == [["off the image"] * 9],
     },
     ("labels", "no features"): {
@@ -139,17 +137,6 @@ EXPECTED = {
     ("points", "a row without a place"): {"check-labels": lambda found: "empty" in found[0]},
     ("points", "thousands separators"): {"*": "line 11: .* not a plain number"},
 }
-
-
-def commands_for(role, kind, number):
-    """Those that fit a model read alike and are slow, so they take the kinds in turn."""
-    names = readers("labels" if role == "points" else role)
-    if os.environ.get("EVERY_KIND"):
-        return names
-    wanted = {FITTING[number % len(FITTING)], *EXPECTED.get((role, kind), {})}
-    return [name for name in names if name in wanted or name not in FITTING]
-
-
 CASES = [
     (role, kind, name)
     for role, writers in [
@@ -158,8 +145,8 @@ CASES = [
         ("labels", kinds.LAYERS),
         ("points", kinds.POINT_FILES),
     ]
-    for number, kind in enumerate(list(writers)[1:])
-    for name in commands_for(role, kind, number)
+    for kind in list(writers)[1:]
+    for name in readers("labels" if role == "points" else role)
 ]
 
 

@@ -170,8 +170,8 @@ def _why_apart(drawn: Drawn, grid: Grid) -> str:
         metres = gaps.min() * max(size)
         where = f"{metres:.0f} m away" if metres < 1000 else f"{metres / 1000:,.1f} km away"
     return (
-        f"lies {where}. Choose the site and the tiles that it was drawn on; if they are right, "
-        "check the CRS of both"
+        f"lies {where}, perhaps on another site or tile. Check that you chose the one that it "
+        "was drawn on, and the CRS of both"
     )
 
 

@@ -182,5 +182,5 @@ def test_a_file_of_another_site_is_refused(role, stripes, tmp_path):
             tmp_path / "u.gpkg", [metres(5000, 0, 5010, 9)], {"n": [1]}
         ),
     }
-    with pytest.raises(CallunaError, match=r"another site|No label|no data under the map|No unit"):
+    with pytest.raises(CallunaError, match=r"another site|no data under the map|No unit"):
         page_of(tmp_path, map=stripes, **{role: writers[role]()})

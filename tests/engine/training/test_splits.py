@@ -4,7 +4,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import shapely
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage
 
@@ -96,7 +96,7 @@ def test_groups_stay_whole_and_every_class_keeps_some(seed):
 
 
 @given(st.integers(0, 10**6))
-@settings(max_examples=8)
+@pytest.mark.slow
 def test_cells_are_exactly_the_labelled_pixels(seed):
     labels = random_labels(np.random.default_rng(seed))
     assert (as_cells(labels, 1).paint(SITE) != labels.paint(SITE)).sum() <= len(labels)
